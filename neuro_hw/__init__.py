@@ -1,0 +1,69 @@
+"""Compile a NIR spiking network for Loihi, TrueNorth or a CPU, and compare spikes and costs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from neuro_hw.errors import (
+    BackendError,
+    InputError,
+    LimitError,
+    NetworkError,
+    NeuroHWError,
+    NotInstalledError,
+    OutputError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from neuro_hw.comparison import compare
+    from neuro_hw.events import Events, read_events
+    from neuro_hw.frontend import load
+    from neuro_hw.model import Model, compile
+    from neuro_hw.pipeline import Pipeline
+    from neuro_hw.result import Result
+    from neuro_hw.signals import Spikes, Trace
+
+# Imported on first use, so that the command line starts without numpy or numba.
+_HOMES = {
+    "Events": "events",
+    "Model": "model",
+    "Pipeline": "pipeline",
+    "Result": "result",
+    "Spikes": "signals",
+    "Trace": "signals",
+    "compare": "comparison",
+    "compile": "model",
+    "load": "frontend",
+    "read_events": "events",
+}
+
+__all__ = [
+    "BackendError",
+    "Events",
+    "InputError",
+    "LimitError",
+    "Model",
+    "NetworkError",
+    "NeuroHWError",
+    "NotInstalledError",
+    "OutputError",
+    "Pipeline",
+    "Result",
+    "Spikes",
+    "Trace",
+    "UnsupportedError",
+    "compare",
+    "compile",
+    "load",
+    "read_events",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

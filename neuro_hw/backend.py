@@ -1,0 +1,105 @@
+"""What a backend provides: prepare a Program, start it from rest, and advance it.
+
+Inputs, probes by node name, streaming, lag removal, counts and costs are the same for all
+backends, and live in `Model` and `Stream`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from neuro_hw.cost.chip import Chip
+    from neuro_hw.cost.usage import Usage
+    from neuro_hw.program import Program
+    from neuro_hw.signals import Signal
+
+Quantity = Literal["output", "voltage", "current"]
+
+
+class Probe(NamedTuple):
+    """A population's output, or its v or i at the end of each step, after any reset."""
+
+    population: str
+    quantity: Quantity = "output"
+
+
+@dataclass(frozen=True)
+class Options:
+    chip: Chip | None = None
+    calibration: Sequence[Mapping[str, Signal]] = ()  # sample inputs, by Input name
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those in `Backend.settings`
+
+
+class Session(ABC):
+    """One run's state. Time here is the backend's own, so a population trails by its lag."""
+
+    @abstractmethod
+    def advance(self, inputs: Mapping[str, Signal], steps: int) -> dict[Probe, Signal]:
+        """Run `steps` >= 1 more steps, and return each probe for just those steps.
+
+        Every input is present and `steps` long; it is a Trace only if the Input is `graded`.
+        A spiking population's output is Spikes. All else is a Trace, in the network's units.
+        """
+
+    @abstractmethod
+    def activity(self, population: str) -> np.ndarray:
+        """For each neuron, flat, how many steps so far had an output other than zero."""
+
+    def usage(self) -> Usage | None:
+        """What the chip has done so far. None without a chip."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Free what the run holds. It may be called twice."""
+
+
+class Engine(ABC):
+    """A Program made ready for one backend."""
+
+    notes: Sequence[str] = ()  # each approximation, in words
+    lags: Mapping[str, int] = MappingProxyType({})  # steps by population; absent means 0
+    hosted: Sequence[str] = ()  # populations that run on the host instead of the chip
+    cores: int | None = None
+    exact: bool = True  # False once a weight or coefficient had to be approximated
+    concurrent: bool = False  # sessions gain from running in threads side by side
+
+    @abstractmethod
+    def start(self, probes: Sequence[Probe]) -> Session:
+        """A new run from rest. Several may be open at once."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free what the engine holds. It may be called twice."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """The object behind a `neuro_hw.backends` entry point. Its module must import quickly.
+
+    `prepare` raises UnsupportedError, with the node and the cure, for what it cannot run.
+    """
+
+    summary: str
+    prepare: Callable[[Program, Options], Engine]
+    chip: str | None = None  # the default chip profile; None for a CPU backend
+    requires: tuple[str, ...] = ()  # top-level modules that must be installed
+    install: str = ""  # the command that installs them
+    settings: tuple[str, ...] = ()  # extra keyword arguments of `compile` that it takes
+
+
+@dataclass(frozen=True)
+class Target:
+    """The object behind a `neuro_hw.targets` entry point.
+
+    `export` writes a compiled network into an empty folder, and returns a summary in words.
+    """
+
+    chip: str
+    export: Callable[[Program, Options, Path], str]

@@ -1,0 +1,25 @@
+"""The one way in which functions are compiled."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, release the GIL, and cache on disk.
+
+    The cache only notices changes to the function's own file, so keep what it calls there.
+    """
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # no folder is writable, so every process compiles afresh
+        compiled.enable_caching()
+    return compiled
+
+
+def inline(function: Function) -> Function:
+    """A helper that is pasted into the kernels that call it."""
+    return numba.njit(inline="always", error_model="numpy")(function)

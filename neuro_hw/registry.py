@@ -1,0 +1,65 @@
+"""Finds backends, targets and networks through entry points, and optional packages by name."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from neuro_hw.errors import InputError, NotInstalledError
+
+if TYPE_CHECKING:
+    from neuro_hw.backend import Backend, Target
+    from neuro_hw.library import LibraryNetwork
+
+
+@cache
+def _entries(kind: str) -> dict[str, set[EntryPoint]]:
+    found: dict[str, set[EntryPoint]] = {}
+    for entry in entry_points(group=f"neuro_hw.{kind}s"):
+        found.setdefault(entry.name, set()).add(entry)
+    return found
+
+
+def names(kind: str) -> list[str]:
+    """All that is registered of one kind: "backend", "target", "network", "chip" or "command"."""
+    return sorted(_entries(kind))
+
+
+def load(kind: str, name: str) -> Any:
+    entries = _entries(kind).get(name)
+    if not entries:
+        raise InputError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names(kind))}.")
+    if len(entries) > 1:
+        owners = " and ".join(sorted(entry.value for entry in entries))
+        raise InputError(f"The {kind} {name!r} is registered by {owners}. Uninstall one of them.")
+    return next(iter(entries)).load()
+
+
+def is_installed(*modules: str) -> bool:
+    return all(find_spec(module) for module in modules)
+
+
+def require(purpose: str, install: str, *modules: str) -> None:
+    """Stop with the command `install` unless the top-level modules are there."""
+    missing = [module for module in modules if not is_installed(module)]
+    if missing:
+        raise NotInstalledError(
+            f"{purpose} needs {' and '.join(missing)}. Install it with:\n  {install}"
+        )
+
+
+def backend(name: str) -> Backend:
+    """A backend that is ready to use."""
+    found: Backend = load("backend", name)
+    require(f"The {name} backend", found.install, *found.requires)
+    return found
+
+
+def target(name: str) -> Target:
+    return load("target", name)
+
+
+def network(name: str) -> LibraryNetwork:
+    return load("network", name)
