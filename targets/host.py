@@ -1,0 +1,60 @@
+"""Which populations stay on the host, because a chip takes only spikes."""
+
+from dataclasses import replace
+
+from neuro_hw.errors import UnsupportedError
+from neuro_hw.program import Input, Program
+
+
+def split_host(program: Program) -> tuple[Program | None, Program]:
+    """The host's Program, if it needs one, and the chip's, in which hosted spikes are Inputs.
+
+    The host takes the populations that a real-valued Input feeds, the stateless nodes that hold
+    real values for them, and all that feeds those in turn, since data only flows host to chip.
+    """
+    hosted = {each.name for each in program.inputs if each.graded}
+    relays = {each.name for each in program.populations if each.relay and not each.spiking}
+    real = set(hosted)
+    while True:
+        fed = {each.target for each in program.projections if each.source in real}
+        feeding = {each.source for each in program.projections if each.target in hosted}
+        if fed | feeding <= hosted:
+            break
+        hosted |= fed | feeding
+        real |= fed & relays
+
+    for edge in program.projections:
+        if edge.target not in hosted and program.is_graded(edge.source):
+            route = " -> ".join([edge.source, *edge.via, edge.target])
+            raise UnsupportedError(
+                f"The edge {route} carries the real-valued output of {edge.source!r}, but the chip "
+                "passes only spikes. Make that node a spiking neuron, or use a CPU backend such "
+                "as native."
+            )
+
+    on_host = tuple(each for each in program.populations if each.name in hosted)
+    crossing = [each for each in program.projections if each.target not in hosted]
+    handed_over = {each.source for each in crossing}
+    chip = replace(
+        program,
+        inputs=(
+            *(each for each in program.inputs if not each.graded),
+            *(Input(each.name, each.shape) for each in on_host if each.name in handed_over),
+        ),
+        populations=tuple(each for each in program.populations if each.name not in hosted),
+        projections=tuple(crossing),
+        outputs=(),
+        readouts={},
+    )
+    if not on_host:
+        return None, chip
+    inward = tuple(each for each in program.projections if each.target in hosted)
+    return replace(program, populations=on_host, projections=inward, outputs=(), readouts={}), chip
+
+
+def host_note(host: Program) -> str:
+    names = ", ".join(repr(each.name) for each in host.populations)
+    return (
+        f"The host runs {names} in floating point, because a real-valued input reaches there and "
+        "the chip takes only spikes. The chip's cores and cost leave that work out."
+    )
