@@ -1,0 +1,129 @@
+"""Runs a Loihi image on Lava, through child interpreters that are kept from run to run."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import cast
+from weakref import WeakSet
+
+import numpy as np
+
+from neuro_hw import limits
+from neuro_hw.backend import Engine, Probe, Session
+from neuro_hw.errors import BackendError
+from neuro_hw.signals import Signal, Spikes, Trace, join
+from neuro_hw.simulators.lava.child import Child
+from neuro_hw.targets.loihi.image import Image
+
+MAX_SYNAPSES = 100_000_000
+MAX_DELAY_SLOTS = 500_000_000
+
+_VARIABLES = {"voltage": "v", "current": "u"}
+_BASE_PATIENCE_SECONDS = 30
+_SECONDS_PER_ITEM = 5e-6  # a hundred times what a step takes for a neuron, synapse or delay slot
+_START_FACTOR = 4  # loading Lava from a cold disk and forking take longer than any step
+_CHUNK_SECONDS = 0.5
+
+
+class LavaEngine(Engine):
+    def __init__(self, image: Image, hardware: bool = False, timeout: float | None = None) -> None:
+        self.image = image
+        self._hardware = hardware
+        items = _check_size(image)  # also when a timeout is given
+        self.patience = timeout or round(
+            _BASE_PATIENCE_SECONDS + items * _SECONDS_PER_ITEM + len(image.blocks) / 10
+        )
+        # Weak, so that a stream which is dropped without being closed takes its child along.
+        self._children: WeakSet[Child] = WeakSet()
+        self._idle: list[Child] = []
+
+    def start(self, probes: Sequence[Probe]) -> Session:
+        child = self._take_child()
+        states = [(name, _VARIABLES[what]) for name, what in probes if what != "output"]
+        child.ask(states, self.patience * _START_FACTOR)
+        return _Session(self, child, probes)
+
+    def close(self) -> None:
+        for child in list(self._children):
+            child.close()
+        self._idle.clear()
+
+    def release(self, child: Child) -> None:
+        """End a child's run, and keep the child for the next."""
+        with suppress(BackendError):  # it has then been ended, and no result is lost
+            child.ask(None, self.patience)
+            self._idle.append(child)
+
+    def _take_child(self) -> Child:
+        while self._idle:
+            if (child := self._idle.pop()).alive:
+                return child
+            child.close()
+        child = Child()
+        self._children.add(child)
+        child.ask((self.image, self._hardware), self.patience * _START_FACTOR)
+        return child
+
+
+class _Session(Session):
+    def __init__(self, engine: LavaEngine, child: Child, probes: Sequence[Probe]) -> None:
+        self._engine = engine
+        self._child: Child | None = child
+        self._probes = probes
+        self._activity = {each.name: np.zeros(each.size, np.int64) for each in engine.image.groups}
+        self._chunk = 1
+
+    def advance(self, inputs: Mapping[str, Signal], steps: int) -> dict[Probe, Signal]:
+        # Chunks grow to about a second each, so that every answer is a sign of progress.
+        parts = []
+        done = 0
+        while done < steps:
+            length = min(self._chunk, steps - done)
+            began = time.monotonic()
+            window = {name: each.window(done, done + length) for name, each in inputs.items()}
+            parts.append(self._advance(cast(dict[str, Spikes], window), length))
+            if length == self._chunk and time.monotonic() - began < _CHUNK_SECONDS:
+                self._chunk *= 2
+            done += length
+        return {probe: join([part[probe] for part in parts]) for probe in self._probes}
+
+    def activity(self, population: str) -> np.ndarray:
+        return self._activity[population].copy()
+
+    def close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            self._engine.release(child)
+
+    def _advance(self, inputs: dict[str, Spikes], steps: int) -> dict[Probe, Signal]:
+        if self._child is None:
+            raise BackendError("This Lava run has been closed. Start a new run or stream.")
+        events = {name: (each.step, each.index) for name, each in inputs.items()}
+        spikes, states = self._child.ask((events, steps), self._engine.patience)
+        for name, (_, index) in spikes.items():
+            np.add.at(self._activity[name], index, 1)
+        signals: dict[Probe, Signal] = {}
+        for probe in self._probes:
+            shape = self._engine.image.layers[probe.population].shape
+            if probe.quantity == "output":
+                signals[probe] = Spikes(shape, steps, *spikes[probe.population])
+            else:
+                values = states[probe.population, _VARIABLES[probe.quantity]]
+                signals[probe] = Trace(values.astype(np.float64).reshape(steps, *shape))
+        return signals
+
+
+def _check_size(image: Image) -> int:
+    """Refuse what would not fit in memory, and return how many items a step touches."""
+    synapses = sum(int(each.weights.fan_out().sum()) for each in image.blocks)
+    longest: dict[tuple[str, str], int] = {}
+    for block in image.blocks:
+        ends = block.source, block.target
+        longest[ends] = max(block.delay, longest.get(ends, 0))
+    slots = sum(image.layers[target].size * (delay + 1) for (_, target), delay in longest.items())
+    cure = "Use the loihi backend, which gives the same spikes, or a smaller network."
+    limits.check(synapses, MAX_SYNAPSES, "The number of synapses on Lava", cure)
+    limits.check(slots, MAX_DELAY_SLOTS, "The number of delay slots on Lava", cure)
+    return synapses + slots + sum(each.size for each in image.groups)
