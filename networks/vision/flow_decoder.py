@@ -1,0 +1,151 @@
+"""Reads the direction units' bursts as travel times, and pools them into normal flow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import pandas as pd
+
+from neuro_hw.jit import kernel
+from neuro_hw.networks.vision.circuit import flow_table
+from neuro_hw.signals import Spikes
+
+if TYPE_CHECKING:
+    from neuro_hw.result import Result
+
+BASELINE = 2  # pixels between the two ends of a pair
+PAIRS = 4  # at each site: two polarities by two axes
+REACH = 3  # sites on each side that are pooled: 7×7
+MIN_SAMPLES = 5  # on each axis; noise seldom leaves that many side by side
+MAX_SPREAD = 1.25  # the samples' interquartile range, as a share of the travel time
+_EPOCH = 2**32  # the clock starts here, so that memory that was never written reads as long ago
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where the direction units sit, and what their bursts mean."""
+
+    rows: int
+    columns: int
+    stride: int  # pixels from one site to the next
+    timeout: int  # steps
+    dt: float
+
+
+class FlowDecoder:
+    """At most one row for each site and step at which a pair of opposite units fires together."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self._now = _EPOCH
+        sites = grid.rows * grid.columns
+        self._bursts = np.zeros((sites, 2 * PAIRS, 2), np.int64)  # last step, length
+        self._samples = np.zeros((PAIRS, sites, 2), np.int64)  # step, signed travel time
+
+    def decode(self, chunk: Result) -> pd.DataFrame:
+        spikes, grid = cast(Spikes, chunk["output"]), self._grid
+        channel, site = np.divmod(spikes.index, grid.rows * grid.columns)
+        ends = np.empty((spikes.count // 2, 4), np.int64)  # a measurement takes two spikes
+        count = _time_bursts(
+            spikes.step + self._now, channel, site, grid.timeout, self._bursts, ends
+        )
+        self._now += spikes.steps
+        return self._pooled(ends[:count])
+
+    def flush(self) -> pd.DataFrame:
+        return self._table(np.zeros((0, 4), np.int64), np.zeros((0, 2)))
+
+    def _pooled(self, ends: np.ndarray) -> pd.DataFrame:
+        grid, travel = self._grid, np.zeros((len(ends), 2))
+        scratch = np.empty((2 * REACH + 1) ** 2, np.int64)
+        _pool(ends, grid.rows, grid.columns, grid.timeout // 2, self._samples, scratch, travel)
+        found = travel.any(axis=1)
+        return self._table(ends[found], travel[found])
+
+    def _table(self, ends: np.ndarray, travel: np.ndarray) -> pd.DataFrame:
+        grid = self._grid
+        velocity = travel * (BASELINE / grid.dt) / (travel**2).sum(axis=1, keepdims=True)
+        y, x = np.divmod(ends[:, 2], grid.columns)
+        return flow_table(ends[:, 0] - _EPOCH, x * grid.stride, y * grid.stride, velocity)
+
+
+@kernel
+def _time_bursts(
+    steps: np.ndarray,
+    channels: np.ndarray,
+    sites: np.ndarray,
+    timeout: int,
+    bursts: np.ndarray,
+    ends: np.ndarray,
+) -> int:
+    """Fill `ends` with (step, pair, site, travel) wherever a pair's two units fire together.
+
+    Within a step the forward unit comes first. A burst that timed out never meets its opposite.
+    """
+    count = 0
+    for spike in range(len(steps)):
+        step, unit, site = steps[spike], channels[spike], sites[spike]
+        length = bursts[site, unit, 1] + 1 if bursts[site, unit, 0] == step - 1 else 1
+        bursts[site, unit, 0], bursts[site, unit, 1] = step, length
+        if unit % 2 == 1 and bursts[site, unit - 1, 0] == step:
+            travel = bursts[site, unit - 1, 1] - length
+            bursts[site, unit - 1, 1] = bursts[site, unit, 1] = 0
+            if abs(travel) < timeout:
+                ends[count, 0], ends[count, 1] = step, unit // 2
+                ends[count, 2], ends[count, 3] = site, travel
+                count += 1
+    return count
+
+
+@kernel
+def _pool(
+    ends: np.ndarray,
+    rows: int,
+    columns: int,
+    age: int,
+    samples: np.ndarray,
+    ranked: np.ndarray,
+    travel: np.ndarray,
+) -> None:
+    """Per measurement and axis, the mean of the middle half of the recent travel times nearby.
+
+    `travel` stays zero where the samples are too few or disagree, as they do for noise and flicker.
+    """
+    stored = 0
+    for end in range(len(ends)):
+        step, pair, site = ends[end, 0], ends[end, 1], ends[end, 2]
+        while stored < len(ends) and ends[stored, 0] == step:
+            samples[ends[stored, 1], ends[stored, 2], 0] = step
+            samples[ends[stored, 1], ends[stored, 2], 1] = ends[stored, 3]
+            stored += 1
+        usable = True
+        for earlier in range(pair):
+            usable &= samples[earlier, site, 0] != step
+        y, x = site // columns, site % columns
+        axis, spread, square = 0, 0, 0.0
+        while usable and axis < 2:
+            channel, count = pair - pair % 2 + axis, 0
+            for row in range(max(y - REACH, 0), min(y + REACH + 1, rows)):
+                first = row * columns
+                for near in range(first + max(x - REACH, 0), first + min(x + REACH + 1, columns)):
+                    if step - samples[channel, near, 0] <= age:
+                        value, place = samples[channel, near, 1], count
+                        while place > 0 and ranked[place - 1] > value:
+                            ranked[place] = ranked[place - 1]
+                            place -= 1
+                        ranked[place] = value
+                        count += 1
+            usable = count >= MIN_SAMPLES
+            if usable:
+                low, high, total = count // 4, count - count // 4, 0
+                for place in range(low, high):
+                    total += ranked[place]
+                travel[end, axis] = total / (high - low)
+                square += travel[end, axis] * travel[end, axis]
+                spread += (ranked[high - 1] - ranked[low]) * (ranked[high - 1] - ranked[low])
+            axis += 1
+        # Counting in whole steps spreads each axis by one. Under a step, there is no direction.
+        if not usable or square < 1 or spread > MAX_SPREAD * MAX_SPREAD * square + 2:
+            travel[end, 0] = travel[end, 1] = 0.0
