@@ -1,0 +1,252 @@
+"""Reading an event file, whole or in chunks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from neuro_hw import limits, progress
+from neuro_hw.errors import InputError
+from neuro_hw.events import arrays, binary, packed
+from neuro_hw.events.recording import (
+    MAX_SIDE,
+    Events,
+    check_inside,
+    checked_size,
+    polarity,
+    size_note,
+    whole_numbers,
+)
+from neuro_hw.events.source import UNIT_US, Notes, Packet, Source, guess_unit, microseconds
+from neuro_hw.files import PathLike
+
+# Streaming sorts within two such batches, and a shorter file is parsed only once.
+BATCH_EVENTS = 2**18
+_BYTES_PER_EVENT = 17
+
+
+def read_events(
+    path: PathLike, size: Sequence[int] | None = None, time_unit: str | None = None
+) -> Events:
+    """All events of a file, in time order.
+
+    `size` is the sensor's (width, height), for files that do not state it. `time_unit` is "s",
+    "ms", "us" or "ns", for tables and arrays that do not. The result's `notes` say what was assumed.
+    """
+    return EventFile(path, size, time_unit).read()
+
+
+def stream_events(
+    path: PathLike,
+    size: Sequence[int] | None = None,
+    time_unit: str | None = None,
+    chunk_events: int = BATCH_EVENTS,
+) -> Iterator[Events]:
+    """The events of `read_events` in chunks of at most `chunk_events`, in constant memory."""
+    return EventFile(path, size, time_unit).chunks(chunk_events)
+
+
+class EventFile:
+    """An opened event file. It can be read any number of times."""
+
+    def __init__(
+        self, path: PathLike, size: Sequence[int] | None = None, time_unit: str | None = None
+    ) -> None:
+        if time_unit is not None and time_unit not in UNIT_US:
+            raise InputError(f"Unknown time unit {time_unit!r}. Choose from: {', '.join(UNIT_US)}.")
+        if size is not None and (np.ndim(size) != 1 or len(size) != 2):
+            raise InputError(f"size must be (width, height), not {size!r}.")
+        given = None if size is None else checked_size(*size)
+        self.path, part = split_part(path)
+        self._notes: Notes = {}
+        with self._naming_the_file():
+            self._source = _open(self.path, part, self._notes)
+            stated = self._source.size and checked_size(*self._source.size)
+        if stated and given and stated != given:
+            self._note(f"The file states a {stated[0]}x{stated[1]} sensor, so that size was used.")
+        if self._source.unit and time_unit and self._source.unit != time_unit:
+            self._note(f"The file states t in {self._source.unit}, so that unit was used.")
+        self.known_size = stated or given  # None if it has to be taken from the events
+        self._unit = self._source.unit or time_unit
+        self._rounding = self._unit is not None
+        self._extent = self._source.least_size
+        self._scanned = False
+        self._only_batch: Packet | None = None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height. Taking them from the events costs one pass over the file."""
+        if self.known_size:
+            return self.known_size
+        if not self._scanned:
+            for _ in self._batches():
+                progress.report(f"Finding the sensor size of {self.path.name}")
+        self._note(size_note(*self._extent))
+        return self._extent
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What has been repaired or assumed so far."""
+        return tuple(f"{self.path.name}: {note}" for note in self._notes)
+
+    def read(self) -> Events:
+        batches, count = [], 0
+        for batch in self._batches():
+            batches.append(batch)
+            count += len(batch[0])
+            cure = "Read it in chunks with stream_events."
+            limits.check_array(count * _BYTES_PER_EVENT, self.path.name, cure)
+            progress.report(f"Reading {self.path.name}", count)
+        return self._events(self._sorted(_joined(batches)))
+
+    def chunks(self, chunk_events: int = BATCH_EVENTS) -> Iterator[Events]:
+        if chunk_events < 1:
+            raise InputError(f"chunk_events must be at least 1, not {chunk_events}.")
+        self.size  # noqa: B018  (settled before the first chunk, in a pass of its own if need be)
+        for batch in self._batches_in_order():
+            for start in range(0, len(batch[0]), chunk_events):
+                yield self._events(tuple(each[start : start + chunk_events] for each in batch))
+
+    def _batches_in_order(self) -> Iterator[Packet]:
+        """Each batch waits for the next, which may hold earlier events."""
+        batches = self._batches()
+        held = self._sorted(next(batches))
+        released = None
+        for batch in batches:
+            if released is not None and batch[0].min() < released:
+                raise InputError(
+                    f"{self.path} is too far out of time order to stream: t = {batch[0].min()} µs "
+                    f"comes long after t = {released} µs. Sort it by time; read_events does."
+                )
+            count = len(held[0])
+            if batch[0].min() < held[0][-1]:
+                merged = self._sorted(_joined([held, batch]))
+                held, batch = (
+                    tuple(each[part] for each in merged)
+                    for part in (slice(count), slice(count, None))
+                )
+            released = held[0][-1]
+            yield held
+            held = self._sorted(batch)
+        yield held
+
+    def _batches(self) -> Iterator[Packet]:
+        """Checked events in the file's order, at least one batch."""
+        if self._only_batch:
+            yield self._only_batch
+            return
+        pending: list[Packet] = []
+        count = total = 0
+        with self._naming_the_file():
+            for packet in chain(self._source.packets(), [None]):
+                if pending and (packet is None or count >= BATCH_EVENTS):
+                    batch = self._checked(_joined(pending))
+                    if packet is None and not total:
+                        self._only_batch = batch
+                    pending, total, count = [], total + count, 0
+                    yield batch
+                if packet and len(packet[0]):
+                    pending.append(packet)
+                    count += len(packet[0])
+        if not total:
+            raise InputError(f"{self.path} holds no events. Check the recording or the export.")
+        self._scanned = True
+
+    def _checked(self, packet: Packet) -> Packet:
+        t = packet[0]
+        x, y, p = (whole_numbers(each, name) for each, name in zip(packet[1:], "xyp", strict=True))
+        if t.ndim != 1 or t.dtype.kind not in "iuf":
+            raise InputError("t must be a flat array of numbers.")
+        self._unit = self._unit or guess_unit(self.path, t, self._notes)
+        check_inside(x, y, *(self.known_size or (MAX_SIDE, MAX_SIDE)))
+        width, height = self._extent
+        self._extent = max(width, int(x.max()) + 1), max(height, int(y.max()) + 1)
+        t = microseconds(t, self._unit, self._rounding)
+        return t, x.astype(np.int32), y.astype(np.int32), polarity(p)
+
+    def _sorted(self, packet: Packet) -> Packet:
+        t = packet[0]
+        if not (t[1:] < t[:-1]).any():
+            return packet
+        self._note("The events were out of time order, and were sorted.")
+        order = np.argsort(t, kind="stable")
+        return tuple(each[order] for each in packet)
+
+    def _events(self, packet: Packet) -> Events:
+        t, x, y, p = packet
+        width, height = self.size
+        return Events(t, x, y, p, width, height, self.notes, UNIT_US[self._unit or "us"])
+
+    def _note(self, note: str) -> None:
+        self._notes[note] = None
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {self.path}: {error.strerror or error}. Check the path."
+            ) from error
+        except InputError as error:
+            if self.path.name in str(error):
+                raise
+            raise InputError(f"{self.path}: {error}") from error
+
+
+def split_part(path: PathLike) -> tuple[Path, str]:
+    """FILE::PLACE names one of several recordings in an HDF5 or .npz file."""
+    if not isinstance(path, str | Path) and not hasattr(path, "__fspath__"):
+        raise InputError(f"Expected the path of an event file, but got a {type(path).__name__}.")
+    whole = Path(path)
+    name, _, part = str(whole).partition("::")
+    return (Path(name), part.strip("/")) if part and not whole.exists() else (whole, "")
+
+
+def _joined(packets: list[Packet]) -> Packet:
+    if len(packets) == 1:
+        return packets[0]
+    return tuple(np.concatenate(column) for column in zip(*packets, strict=True))
+
+
+def _open(path: Path, part: str, notes: Notes) -> Source:
+    """A file's first bytes tell its format, and its suffix does where there is no signature."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a plain file. Give the path of one recording.")
+    with path.open("rb") as file:
+        start = file.read(4096)
+    suffix = path.suffix.lower()
+    if start.startswith(b"\x89HDF") or suffix in (".h5", ".hdf5"):
+        return arrays.open_hdf5(path, notes, part)
+    if start.startswith(b"\x93NUMPY") or suffix in (".npy", ".npz"):
+        return arrays.open_numpy(path, notes, part)
+    if start.startswith(b"#!AER-DAT2"):
+        return binary.open_aedat2(path, notes)
+    if start.startswith(b"#!AER-DAT4"):
+        return packed.open_aedat4(path, notes)
+    if start.startswith(b"#!AER-DAT") or suffix in (".aedat", ".aedat2", ".aedat4"):
+        raise InputError(
+            f"{path} does not start as AEDAT 2.0 or 4 does. Convert it to one of them, with jAER "
+            "or DV."
+        )
+    if start.startswith(b"Event Stream") and (suffix == ".es" or b"\0" in start):
+        return packed.open_event_stream(path, notes)
+    if suffix == ".raw":
+        return packed.open_evt(path, notes)
+    if suffix == ".bin":
+        return binary.open_nmnist(path, notes)
+    if re.match(rb"(%[^\n]*\n)+[\x00-\x08\x0c\x0e]", start):
+        return binary.open_dat(path, notes)
+    if b"\0" in start:
+        raise InputError(
+            f"{path} is in no known event format. Use AEDAT 2.0 or 4, EVT2 or EVT3 (.raw), DAT, "
+            "ES, N-MNIST (.bin), HDF5, NumPy, or a text table in UTF-8."
+        )
+    from neuro_hw.events.text import open_table  # brings in pandas
+
+    return open_table(path, notes)

@@ -1,0 +1,76 @@
+"""Events in text tables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from neuro_hw import tables
+from neuro_hw.errors import InputError
+from neuro_hw.events.recording import COLUMN_NAMES
+from neuro_hw.events.source import UNIT_US, Notes, Packet, Source, guess_order
+
+# A line above the table that gives the sensor's width and height.
+_SIZE_LINES = (
+    r"^(\d+) (\d+)$",
+    r"^[#%].*geometry\W+(\d+)[x,](\d+)",
+    r"^[#%].*width\W+(\d+)\W+height\W+(\d+)",
+)
+
+
+def open_table(path: Path, notes: Notes) -> Source:
+    lines = tables.head(path)
+    try:
+        layout = tables.find_layout(path, lines, COLUMN_NAMES)
+    except tables.MissingHeaderError as error:
+        unnamed = None if error.partial else _unnamed_layout(path, lines, notes)
+        if unnamed is None:
+            raise
+        layout = unnamed
+    unit = layout.units.get("t") or None
+    if unit and unit not in UNIT_US:
+        raise InputError(f"{path}: t has the unit {unit!r}. Use one of {', '.join(UNIT_US)}.")
+    layout = replace(layout, positions={name: layout.positions[name] for name in "txyp"})
+
+    def packets() -> Iterator[Packet]:
+        for block in tables.read_blocks(path, layout, "txyp"):
+            yield tuple(block[name] for name in "txyp")
+
+    if layout.positions["p"] != layout.width - 1 and _ends_mid_line(path):
+        notes["The last line has no line end. If the file was cut, its last value is wrong."] = None
+    return Source(packets, _stated_size(lines[: layout.skip]), unit)
+
+
+def _unnamed_layout(path: Path, lines: list[str], notes: Notes) -> tables.Layout | None:
+    """The layout of four columns of numbers, if no header stands right above them."""
+    for skip, line in enumerate(lines):
+        for separator in tables.SEPARATORS:
+            cells = tables.split(line, separator)
+            if len(cells) != 4 or line.startswith(tables.COMMENT):
+                continue
+            decimal = tables.decimal_mark(path, lines[skip:], separator)
+            if any(tables.number(cell, decimal) is not None for cell in cells[1:3]):
+                places = {f"column {place + 1}": place for place in range(4)}
+                layout = tables.Layout(separator, skip, places, 4, decimal=decimal)
+                first = next(tables.read_blocks(path, layout, list(places)), None)
+                order = guess_order(path, list(first.values()), notes) if first else range(4)
+                return replace(layout, positions=dict(zip("txyp", order, strict=True)))
+            if separator != " ":
+                return None
+    return None
+
+
+def _stated_size(lines: list[str]) -> tuple[int, int] | None:
+    for line in lines:
+        for pattern in _SIZE_LINES:
+            if match := re.search(pattern, line.strip().lower()[:200]):
+                return int(match[1]), int(match[2])
+    return None
+
+
+def _ends_mid_line(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(-1, 2)
+        return file.read(1) not in b"\r\n"
