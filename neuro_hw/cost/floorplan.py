@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from neuro_hw.cost.chip import Chip
 
 HOST = -1
+BACKLOG_SCALE = 64  # backlogs are fractions, kept as whole numbers of this many parts
 
 
 class Wiring(NamedTuple):
@@ -31,6 +32,7 @@ class Routes:
     by_core: sp.csr_array  # (routes, cores): synapses, with one entry for each message
     hops: np.ndarray  # (routes, 2): along x and y, summed over the messages
     farthest: np.ndarray  # (routes, 2): the hops of the message that goes farthest
+    backlog: np.ndarray  # (routes, 2): messages and synapses, each over the links of its path
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +56,17 @@ class Floorplan:
         """By source, for the meter's kernel: each neuron's route, the routes and their messages.
 
         A route is its first and last message, its sender's core (the host's is past the last),
-        and its farthest trip as `hops << 16 | hops along y`. A message is a core and its synapses.
+        its farthest trip as `hops << 16 | hops along y`, and its backlog. A message is a core and
+        its synapses.
         """
         sender = np.append(self.core, len(self.tiles))
         tables = {}
         for name, each in self.routes.items():
             bounds = each.by_core.indptr
             trip = each.farthest.sum(axis=1) << 16 | each.farthest[:, 1]
-            routes = np.column_stack([bounds[:-1], bounds[1:], sender[each.home], trip])
+            routes = np.column_stack(
+                [bounds[:-1], bounds[1:], sender[each.home], trip, each.backlog]
+            )
             messages = np.column_stack([each.by_core.indices, each.by_core.data])
             tables[name] = each.route_of, routes.astype(np.uint32), messages.astype(np.uint32)
         return tables
@@ -122,7 +127,13 @@ def _routes(fan_out: sp.csr_array, home: np.ndarray, core: np.ndarray, tiles: np
     sending = np.flatnonzero(np.diff(by_core.indptr))
     longest_last = np.lexsort((distance.sum(axis=1), route))
     farthest[sending] = distance[longest_last[by_core.indptr[sending + 1] - 1]]
-    return Routes(route_of, home, by_row, by_core, hops.astype(np.int64), farthest)
+    # A path is its hops, the link out of the sender and the link into the receiver.
+    share = BACKLOG_SCALE / (distance.sum(axis=1) + 2) * (sender != HOST)
+    backlog = [np.bincount(route, each, len(first)) for each in (share, share * by_core.data)]
+    return Routes(
+        *(route_of, home, by_row, by_core, hops.astype(np.int64), farthest),
+        np.rint(np.stack(backlog, axis=1)).astype(np.int64),
+    )
 
 
 def _alike(fan_out: sp.csr_array, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,10 @@
 """Counts and times a run on a chip whose steps take as long as their work, such as Loihi.
 
 A core updates its neurons and sends their spikes while it receives spikes and walks their
-synapses. A step lasts for the longer of those two on the busiest core, then for the farthest
-message's trip, and then for the barrier.
+synapses. A step lasts for the longer of those two on the busiest core, then for the network, and
+then for the barrier. The network adds the farthest message's trip, and holds up a core that sends
+faster than its receivers work: each message blocks the sender's link for the time that it takes
+to receive, shared among the links of its path.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from neuro_hw.cost.floorplan import HOST, Floorplan, Wiring
+from neuro_hw.cost.floorplan import BACKLOG_SCALE, HOST, Floorplan, Wiring
 from neuro_hw.cost.usage import Usage
 from neuro_hw.jit import kernel
 from neuro_hw.signals import Signal, Spikes
@@ -19,10 +21,10 @@ from neuro_hw.signals import Signal, Spikes
 __all__ = ["Floorplan", "Meter", "Wiring"]
 
 # Loads are gathered for a window of steps at a time, small enough to stay in the CPU's cache.
-_WINDOW_CELLS = 2**15
+_WINDOW_CELLS = 2**14
 _TIMES = ("update", "spike", "message", "receive", "synapse", "hop_x", "hop_y")
-# A core's load is two words, each holding two counts, so that a message costs one addition.
-_SENT, _RECEIVED = 0, 1
+# A core's load is three words, each holding two counts, so that a message costs one addition.
+_SENT, _RECEIVED, _BACKLOG = 0, 1, 2
 _HALF, _LOW = 32, 2**32 - 1
 
 
@@ -41,7 +43,7 @@ class Meter:
         self._times = np.array([[each[f"{t}_time"] for t in _TIMES] for each in plan.chip.costs])
         self._timing = np.zeros((len(self._times), 4))
         self._window = max(_WINDOW_CELLS // (cores + 1), 1)
-        self._load = np.zeros((0, cores + 1, 2), np.int64)
+        self._load = np.zeros((0, cores + 1, 3), np.int64)
         self._farthest = np.zeros(self._window, np.int64)
 
     def feed(self, signals: Mapping[str, Signal], steps: int) -> None:
@@ -117,7 +119,11 @@ def _gather(
             count += 1
         fired[route] += count
         first, last = routes[route, 0], routes[route, 1]
-        load[now, routes[route, 2], _SENT] += count * (np.int64(last - first) << _HALF | 1)
+        sender = routes[route, 2]
+        load[now, sender, _SENT] += count * (np.int64(last - first) << _HALF | 1)
+        load[now, sender, _BACKLOG] += count * (
+            np.int64(routes[route, 5]) << _HALF | routes[route, 4]
+        )
         farthest[now] = max(farthest[now], routes[route, 3])
         for message in range(first, last):
             synapses = np.int64(messages[message, 1])
@@ -140,16 +146,19 @@ def _settle(
         for reading in range(len(times)):
             update, spike, message = times[reading, 0], times[reading, 1], times[reading, 2]
             receive, synapse = times[reading, 3], times[reading, 4]
-            busiest = 0.0
+            busiest = blocked = 0.0
             for core in range(len(neurons)):
                 sent, received = load[now, core, _SENT], load[now, core, _RECEIVED]
                 sending = neurons[core] * update + (sent & _LOW) * spike + (sent >> _HALF) * message
                 receiving = (received & _LOW) * receive + (received >> _HALF) * synapse
                 busiest = max(busiest, sending, receiving)
+                backlog = load[now, core, _BACKLOG]
+                blocked = max(blocked, (backlog & _LOW) * receive + (backlog >> _HALF) * synapse)
             network = (hops - hops_y) * times[reading, 5] + hops_y * times[reading, 6]
+            network += max(blocked / BACKLOG_SCALE - busiest, 0.0)
             timing[reading, 0] += busiest
             timing[reading, 1] += network
             timing[reading, 3] = max(timing[reading, 3], busiest + network)
         farthest[now] = 0
         for core in range(len(neurons) + 1):
-            load[now, core, _SENT] = load[now, core, _RECEIVED] = 0
+            load[now, core, _SENT] = load[now, core, _RECEIVED] = load[now, core, _BACKLOG] = 0
