@@ -92,6 +92,7 @@ class Backend:
     requires: tuple[str, ...] = ()  # top-level modules that must be installed
     install: str = ""  # the command that installs them
     settings: tuple[str, ...] = ()  # extra keyword arguments of `compile` that it takes
+    run_file: Callable[[Path], np.ndarray] | None = None  # runs an image that is already compiled
 
 
 @dataclass(frozen=True)

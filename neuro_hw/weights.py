@@ -152,7 +152,7 @@ class Conv:
 
 
 def _overlap(offset: int, stride: int, sources: int, targets: int) -> tuple[slice, slice] | None:
-    """Along one axis, the targets whose tap at `offset` is inside the source, and what they read."""
+    """Along one axis: the targets whose tap is inside the source, and what they read."""
     first = max(0, -(offset // stride))
     last = min(targets - 1, (sources - 1 - offset) // stride)
     if last < first:

@@ -1,0 +1,105 @@
+"""A stateless node's value as a sum of weighted, delayed layer outputs, and of biases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from neuro_hw import limits
+from neuro_hw.frontend import algebra
+from neuro_hw.frontend.nodes import Operation, Shape
+from neuro_hw.program import Bias, compact
+from neuro_hw.weights import Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    source: str
+    delay: int = 0
+    stages: tuple[Weights, ...] = ()  # none is the identity; several did not fold
+    via: tuple[str, ...] = ()
+
+    def then(self, weights: Weights) -> Term:
+        folded = algebra.product(weights, self.stages[-1]) if self.stages else None
+        stages = (*self.stages, weights) if folded is None else (*self.stages[:-1], folded)
+        return replace(self, stages=stages)
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    shape: Shape
+    terms: tuple[Term, ...] = ()
+    biases: tuple[Bias, ...] = ()
+
+    def reshaped(self, shape: Shape) -> Sum:
+        if shape == self.shape:
+            return self
+        biases = tuple(
+            Bias(bias.start, compact(np.broadcast_to(bias.values, self.shape).reshape(shape)))
+            for bias in self.biases
+        )
+        return Sum(shape, self.terms, biases)
+
+
+def add(parts: Iterable[Sum], shape: Shape, shapes: dict[str, Shape]) -> Sum:
+    """Like terms merge, or each fork and join in the graph would double their number."""
+    groups: dict[tuple[str, int], list[Term]] = {}
+    biases: dict[int, np.ndarray] = {}
+    for part in parts:
+        for bias in part.reshaped(shape).biases:
+            biases[bias.start] = biases.get(bias.start, 0.0) + bias.values
+        for term in part.terms:
+            _merge(groups.setdefault((term.source, term.delay), []), term, shapes[term.source])
+    terms = tuple(term for _, group in sorted(groups.items()) for term in group)
+    cure = "Use fewer distinct delays."
+    limits.check(len(terms), limits.MAX_NODES, "The number of connections into one node", cure)
+    kept = tuple(Bias(start, values) for start, values in sorted(biases.items()) if values.any())
+    return Sum(shape, terms, kept)
+
+
+def _merge(group: list[Term], term: Term, shape: Shape) -> None:
+    for position, other in enumerate(group):
+        if max(len(term.stages), len(other.stages)) <= 1:
+            both = (
+                each.stages[0] if each.stages else algebra.identity(shape) for each in (other, term)
+            )
+            if (merged := algebra.total(*both)) is not None:
+                via = tuple(dict.fromkeys(other.via + term.via))
+                group[position] = replace(term, stages=(merged,), via=via)
+                return
+    group.append(term)
+
+
+def weighted(value: Sum, operation: Operation) -> Sum:
+    """The value behind a node that is linear, or that only hands its input on."""
+    weights, shape = operation.weights, operation.shape
+    if weights is None:
+        return value.reshaped(shape)
+    terms = tuple(_named(term.then(weights), operation) for term in value.terms)
+    biases = [] if operation.bias is None else [Bias(0, operation.bias)]
+    for bias in value.biases:
+        flat = np.broadcast_to(bias.values, value.shape).reshape(1, -1)
+        biases.append(Bias(bias.start, compact(weights.apply(flat).reshape(shape))))
+    return Sum(shape, terms, tuple(biases))
+
+
+def delayed(value: Sum, operation: Operation, steps: np.ndarray) -> Sum:
+    """The value behind a Delay: one copy of each term per distinct delay."""
+    value = value.reshaped(operation.shape)
+    terms, biases = [], []
+    for delay in np.unique(steps).tolist():
+        chosen = steps == delay
+        mask = None if chosen.all() else algebra.diagonal(chosen, value.shape)
+        for term in value.terms:
+            masked = term if mask is None else term.then(mask)
+            terms.append(_named(replace(masked, delay=term.delay + delay), operation))
+        biases += [Bias(bias.start + delay, bias.values * chosen) for bias in value.biases]
+    what, cure = f"The total delay behind {operation.node.name!r} in steps", "Use a longer dt."
+    limits.check(max((term.delay for term in terms), default=0), limits.MAX_DELAY_STEPS, what, cure)
+    return Sum(value.shape, tuple(terms), tuple(biases))
+
+
+def _named(term: Term, operation: Operation) -> Term:
+    return replace(term, via=(*term.via, operation.node.name))

@@ -1,0 +1,158 @@
+"""Lowers a graph to a Program: neurons become populations, and all between them projections."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+
+from neuro_hw.errors import NetworkError
+from neuro_hw.frontend import algebra, folding, loops, timing
+from neuro_hw.frontend.folding import Sum, Term
+from neuro_hw.frontend.graph import Graph
+from neuro_hw.frontend.nodes import NEURONS, Operation, Shape
+from neuro_hw.frontend.reader import Source, blaming, read
+from neuro_hw.frontend.shapes import infer
+from neuro_hw.program import Bias, Input, Population, Program, Projection, Readout
+
+
+def load(source: Source, dt: float | None = None, reset: str | None = None) -> Program:
+    """Read and lower a network. `dt` and `reset` override what its metadata says."""
+    graph = read(source, None if dt is None else timing.seconds(dt, "dt"))
+    with blaming(source):
+        return _lower(graph, dt, reset)
+
+
+def _lower(graph: Graph, dt: float | None, reset: str | None) -> Program:
+    operations = infer(graph)
+    dt = timing.choose_dt(graph, operations, dt)
+    notes = [*graph.notes, *(note for each in operations.values() for note in each.notes)]
+    kinds = {name: each.node.kind for name, each in operations.items()}
+    delays = {
+        name: timing.delay_steps(each, dt, notes)
+        for name, each in operations.items()
+        if kinds[name] == "Delay"
+    }
+    inputs = [name for name in operations if kinds[name] == "Input"]
+    outputs = [name for name in graph.nodes if kinds[name] == "Output"]
+    values, drives, shapes = _fold(graph, operations, delays)
+    drives = loops.hold_back(drives, inputs, set(drives) - set(operations))
+
+    wiring = _Wiring(shapes)
+    for name, drive in drives.items():
+        if name in operations:
+            choices = (
+                reset,
+                operations[name].node.metadata.get("reset"),
+                graph.metadata.get("reset"),
+            )
+            mode = timing.choose_reset(*choices)
+            wiring.populations[name] = timing.discretise(operations[name], dt, mode, drive.biases)
+        else:
+            wiring.add_relay(name, drive.shape, drive.biases)
+        wiring.projections += [wiring.connect(term, name) for term in drive.terms]
+    readouts = {
+        name: wiring.readout(name, value)
+        for name, value in values.items()
+        # A node that nobody may ever record is not worth a relay.
+        if name in outputs or all(len(term.stages) <= 1 for term in value.terms)
+    }
+    return Program(
+        dt,
+        tuple(Input(name, shapes[name]) for name in inputs),
+        wiring.in_step_order(),
+        tuple(wiring.projections),
+        tuple(outputs),
+        readouts,
+        tuple(notes),
+        graph.metadata,
+    )
+
+
+def _fold(
+    graph: Graph, operations: Mapping[str, Operation], delays: Mapping[str, np.ndarray]
+) -> tuple[dict[str, Sum], dict[str, Sum], dict[str, Shape]]:
+    """Each stateless node's value, what drives each neuron layer and relay, and all shapes."""
+    shapes = {name: each.shape for name, each in operations.items()}
+    neurons = [name for name, each in operations.items() if each.node.kind in NEURONS]
+    layers = {*neurons, *(name for name, each in operations.items() if each.node.kind == "Input")}
+    # A loop of stateless nodes cannot be folded, so a relay holds what enters its Delay.
+    stateless_loops = loops.edges_on_loops(e for e in graph.edges if layers.isdisjoint(e))
+    relays = {
+        name: _unused(f"{name} (input)", shapes)
+        for _, name in sorted(stateless_loops)
+        if name in delays and delays[name].min() > 0
+    }
+    shapes |= {relay: shapes[name] for name, relay in relays.items()}
+    known = {name: Sum(shapes[name], (Term(name),)) for name in (*layers, *relays.values())}
+
+    def entering(name: str, shape: Shape) -> Sum:
+        return folding.add((known[source] for source in graph.sources[name]), shape, shapes)
+
+    stateless = [name for name in operations if name not in layers]
+    needs = {name: [] if name in relays else graph.sources[name] for name in stateless}
+    try:
+        order = [name for name in TopologicalSorter(needs).static_order() if name not in layers]
+    except CycleError as error:
+        raise NetworkError(
+            f"The loop {' -> '.join(error.args[1])} holds no neuron and no Delay of a whole step, "
+            "so its value is undefined. Add one of them."
+        ) from None
+    for name in order:
+        operation = operations[name]
+        shape = shapes[name] if operation.weights is None else (operation.weights.shape[1],)
+        value = known[relays[name]] if name in relays else entering(name, shape)
+        if name in delays:
+            known[name] = folding.delayed(value, operation, delays[name])
+        else:
+            known[name] = folding.weighted(value, operation)
+    drives = {relays.get(name, name): entering(name, shapes[name]) for name in (*neurons, *relays)}
+    return {name: known[name] for name in stateless}, drives, shapes
+
+
+def _unused(name: str, taken: Mapping[str, Shape]) -> str:
+    while name in taken:
+        name += "'"
+    return name
+
+
+@dataclass
+class _Wiring:
+    shapes: dict[str, Shape]
+    populations: dict[str, Population] = field(default_factory=dict)
+    projections: list[Projection] = field(default_factory=list)
+
+    def add_relay(self, name: str, shape: Shape, biases: tuple[Bias, ...] = ()) -> None:
+        zero, one = (np.full((1,) * len(shape), value) for value in (0.0, 1.0))
+        self.shapes[name] = shape
+        self.populations[name] = Population(
+            name, shape, zero, one, zero, one, zero, None, zero, biases=biases, relay=True
+        )
+
+    def connect(self, term: Term, target: str) -> Projection:
+        """The projection that ends at `target`. Stages that did not fold get relays before it."""
+        source, delay = term.source, term.delay
+        *early, last = term.stages or (algebra.identity(self.shapes[source]),)
+        for weights in early:
+            relay = _unused(f"{term.source} to {target}", self.shapes)
+            self.add_relay(relay, getattr(weights, "target_shape", weights.shape[:1]))
+            self.projections.append(Projection(source, relay, delay, weights, term.via))
+            source, delay = relay, 0
+        if not np.isfinite(last.values).all():
+            raise NetworkError(f"The weights from {source!r} to {target!r} overflow. Scale them.")
+        return Projection(source, target, delay, last, term.via)
+
+    def readout(self, name: str, value: Sum) -> Readout:
+        if len(value.terms) == 1 and not value.biases:
+            (term,) = value.terms
+            if not term.delay and not term.stages:
+                return Readout(name, value.shape, (), (), alias=term.source)
+        projections = tuple(self.connect(term, name) for term in value.terms)
+        return Readout(name, value.shape, projections, value.biases)
+
+    def in_step_order(self) -> tuple[Population, ...]:
+        needs: dict[str, list[str]] = {name: [] for name in self.populations}
+        for each in self.projections:
+            if not each.delay and each.source in needs:
+                needs[each.target].append(each.source)
+        return tuple(self.populations[name] for name in TopologicalSorter(needs).static_order())

@@ -1,0 +1,219 @@
+"""Turns what users pass as input into signals on one clock."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neuro_hw import limits
+from neuro_hw.errors import InputError
+from neuro_hw.events import Events
+from neuro_hw.frontend.nodes import same_layout
+from neuro_hw.program import Input
+from neuro_hw.signals import Signal, Spikes, Trace, join
+
+Chunk = dict[str, Events | Signal]
+
+
+def by_name(given: Any, ports: Sequence[Input], keep_real: bool = False) -> Chunk:
+    """Check each input against its port.
+
+    An array of zeros and ones becomes Spikes, unless `keep_real` and its type could hold more.
+    """
+    names = [port.name for port in ports]
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        if len(ports) != 1:
+            raise InputError(f"The network has the inputs {names}. Give a dict by those names.")
+        given = {names[0]: given}
+    if unknown := [name for name in given if name not in names]:
+        raise InputError(f"The network has no Input {unknown[0]!r}. Its inputs are {names}.")
+    return {p.name: _checked(given[p.name], p, keep_real) for p in ports if p.name in given}
+
+
+def read_array(path: str | os.PathLike[str]) -> np.ndarray:
+    try:
+        return np.array(np.lib.format.open_memmap(Path(path), "r"))
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except Exception as error:  # numpy's header parser raises many kinds
+        raise InputError(f"{path} is not a whole .npy file of numbers ({error}).") from error
+
+
+def _checked(value: Any, port: Input, keep_real: bool) -> Events | Signal:
+    if isinstance(value, str | os.PathLike):
+        from neuro_hw.events import read_events
+
+        value = read_array(value) if Path(value).suffix.lower() == ".npy" else read_events(value)
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        value = Events.from_structured(value)
+    if isinstance(value, Events):
+        _check_sensor(value, port)
+        return value
+    signal = value if isinstance(value, Spikes | Trace) else _from_array(value, port, keep_real)
+    if signal.shape == port.shape:
+        return signal
+    if not same_layout(signal.shape, port.shape):
+        raise InputError(
+            f"Input {port.name!r} takes shape (steps, {', '.join(map(str, port.shape))}), but got "
+            f"{(signal.steps, *signal.shape)}. Put time first, and use run_batch for many samples."
+        )
+    return signal.reshape(port.shape)
+
+
+def _from_array(value: Any, port: Input, keep_real: bool) -> Signal:
+    if hasattr(value, "detach"):
+        tensor = value.detach().cpu()
+        value = (tensor.double() if tensor.is_floating_point() else tensor).numpy()
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf" or not array.ndim or 0 in array.shape[1:]:
+        raise InputError(
+            f"Input {port.name!r} got a {type(value).__name__} that is not a signal. "
+            "Give Events, or an array of numbers with time as its first axis."
+        )
+    if array.dtype == bool:
+        return Spikes.from_dense(array)
+    if not keep_real:
+        fired = array == 1
+        if np.count_nonzero(fired) == np.count_nonzero(array != 0):
+            return Spikes.from_dense(fired)
+    if not np.isfinite(array).all():
+        raise InputError(f"Input {port.name!r} holds NaN or infinity. Replace those values.")
+    limits.check_array(array.size * 8, f"Input {port.name!r}", "Feed it to a stream in chunks.")
+    return Trace(np.array(array, np.float64, order="C"))
+
+
+def _check_sensor(events: Events, port: Input) -> None:
+    if len(port.shape) == 3 and port.shape[0] == 2:
+        height, width = port.shape[1:]
+        fits = events.width <= width and events.height <= height
+        if fits or not len(events) or (events.x.max() < width and events.y.max() < height):
+            return
+    elif port.shape == (2 * events.height * events.width,):
+        return
+    raise InputError(
+        f"Events from a {events.width}×{events.height} sensor need an Input of shape "
+        f"[2, {events.height}, {events.width}], but {port.name!r} has {list(port.shape)}. "
+        "Crop or down-sample the events, or give their true sensor size."
+    )
+
+
+@dataclass
+class _Waiting:
+    """Events that have not been given to the network yet."""
+
+    t: np.ndarray
+    index: np.ndarray
+    latest: int | None = None
+
+
+class Feeder:
+    """Holds input back until every input has reached a step, and hands it out in whole steps.
+
+    A step of Events is whole only once a later event has come, since a chunk may end inside it.
+    """
+
+    def __init__(self, ports: Sequence[Input], step_time: float) -> None:
+        self.position = 0  # steps handed out
+        self.start_us: int | None = None  # the time of the first event
+        self.merged = 0  # events that shared a pixel, polarity and step with another
+        self._ports = {port.name: port for port in ports}
+        self._step_us = Fraction(step_time * 1e6).limit_denominator(1000) or Fraction(1, 1000)
+        self._signals: dict[str, Signal] = {}
+        self._events: dict[str, _Waiting] = {}
+        self._offered: list[str] = []
+
+    def offer(self, chunk: Chunk) -> None:
+        """An input that the chunk leaves out is silent for the chunk's length."""
+        for name, value in chunk.items():
+            if isinstance(value, Events):
+                self._check_order(name, value)
+        self._offered = list(chunk)
+        for name, value in chunk.items():
+            if isinstance(value, Events):
+                self._offer_events(name, value)
+            else:
+                held = self._signals.get(name)
+                self._signals[name] = join([held, value]) if held else value
+
+    def _check_order(self, name: str, events: Events) -> None:
+        if len(events):
+            first = int(events.t[0])
+            latest = self._events[name].latest if name in self._events else None
+            late = self.start_us is not None and self._step_of(first) < self.position
+            if late or (latest is not None and first < latest):
+                raise InputError(
+                    f"Input {name!r} got an event at {first} µs, which the stream has passed. "
+                    "Feed chunks in time order, or start a new stream."
+                )
+
+    def _offer_events(self, name: str, events: Events) -> None:
+        shape = self._ports[name].shape
+        height, width = shape[1:] if len(shape) == 3 else (events.height, events.width)
+        index = (events.p.astype(np.int64) * height + events.y) * width + events.x
+        waiting = self._events.setdefault(name, _Waiting(events.t[:0], index[:0]))
+        waiting.t = np.concatenate([waiting.t, events.t])
+        waiting.index = np.concatenate([waiting.index, index])
+        if len(events):
+            waiting.latest = int(events.t[-1])
+
+    def whole_steps(self) -> int:
+        """How many steps can be handed out without waiting for more input."""
+        latest = [self._events[name].latest for name in self._offered if name in self._events]
+        if None in latest:
+            return 0
+        self._start_clock()
+        lengths = [self._signals[name].steps for name in self._offered if name not in self._events]
+        lengths += [self._step_of(t_us) - self.position for t_us in latest]
+        return max(0, min(lengths, default=0))
+
+    def all_steps(self) -> int:
+        """How many steps it takes to hand out all that is held."""
+        self._start_clock()
+        ends = [self._step_of(int(w.t[-1])) + 1 for w in self._events.values() if len(w.t)]
+        lengths = [signal.steps for signal in self._signals.values()]
+        return max([0, *lengths, *(end - self.position for end in ends)])
+
+    def take(self, steps: int) -> dict[str, Signal]:
+        """The next steps of every input, silent where nothing was given."""
+        self._start_clock()
+        taken: dict[str, Signal] = {}
+        for name, port in self._ports.items():
+            if name in self._events and len(self._events[name].t):
+                taken[name] = self._take_events(self._events[name], port, steps)
+            elif (held := self._signals.get(name)) and held.steps:
+                taken[name] = held.window(0, steps)
+                self._signals[name] = held.window(min(steps, held.steps), held.steps)
+            else:
+                taken[name] = Spikes.silent(port.shape, steps)
+        self.position += steps
+        return taken
+
+    def _take_events(self, waiting: _Waiting, port: Input, steps: int) -> Spikes:
+        assert self.start_us is not None
+        end_us = self.start_us - (-(self.position + steps) * self._step_us // 1)
+        count = int(np.searchsorted(waiting.t, min(end_us, np.iinfo(np.int64).max)))
+        step = self._step_of(waiting.t[:count]) - self.position
+        spikes = Spikes.of(port.shape, steps, step, waiting.index[:count])
+        waiting.t, waiting.index = waiting.t[count:], waiting.index[count:]
+        self.merged += count - spikes.count
+        return spikes
+
+    def _start_clock(self) -> None:
+        if self.start_us is None:
+            firsts = [int(waiting.t[0]) for waiting in self._events.values() if len(waiting.t)]
+            if firsts:
+                self.start_us = min(firsts) - self.position * self._step_us // 1
+
+    def _step_of(self, t_us: Any) -> Any:
+        return (t_us - self.start_us) * self._step_us.denominator // self._step_us.numerator

@@ -1,0 +1,238 @@
+"""A network compiled for one backend, and the calls that run it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from threading import Lock
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakSet
+
+from neuro_hw import progress, registry
+from neuro_hw.backend import Backend, Engine, Options
+from neuro_hw.counts import Counter
+from neuro_hw.errors import InputError
+from neuro_hw.events import Events
+from neuro_hw.frontend import Source, load
+from neuro_hw.frontend.timing import seconds
+from neuro_hw.inputs import Chunk, Feeder, by_name
+from neuro_hw.program import Program
+from neuro_hw.result import Result
+from neuro_hw.signals import Signal, Trace
+from neuro_hw.stream import Stream
+
+if TYPE_CHECKING:
+    from neuro_hw.cost.chip import Chip
+
+Record = str | Iterable[str] | None
+
+_FRAME_SECONDS = 1e-3  # of events in one step of a network that counts time in steps
+
+
+def compile(
+    network: Source | Program,
+    backend: str | Backend = "native",
+    *,
+    dt: float | None = None,
+    reset: str | None = None,
+    chip: str | os.PathLike[str] | Chip | None = None,
+    calibration: Any = None,
+    step_time: float | None = None,
+    **settings: Any,
+) -> Model:
+    """Make a network ready to run on one backend.
+
+    Args:
+        network: The path of a NIR or NetX file, or a `nir.NIRGraph`.
+        backend: A name from `neuro-hw backends`.
+        dt: The time step that the network was trained with. The default is its own metadata.
+        reset: "value" (the default), "subtract" or "subtract-late".
+        chip: A chip profile's name or path, for a backend that has a chip.
+        calibration: A typical input or a list of them, from which a chip compiler picks scales.
+        step_time: The seconds of events in one step. The default is dt, or 1 ms where dt is 1.
+        settings: Options of this one backend.
+    """
+    found = backend if isinstance(backend, Backend) else registry.backend(backend)
+    name = backend if isinstance(backend, str) else found.summary
+    if unknown := sorted(set(settings) - set(found.settings)):
+        offered = ", ".join(found.settings) or "none"
+        raise InputError(f"{name} has no option {unknown[0]!r}. Its own options are: {offered}.")
+    if chip is not None and found.chip is None:
+        raise InputError(f"{name} runs on no chip. Leave the chip out, or choose a chip's backend.")
+    program = network if isinstance(network, Program) else load(network, dt, reset)
+    program, options = chip_options(program, found.chip, chip, calibration, step_time)
+    options = Options(options.chip, options.calibration, settings)
+    return Model(program, name, found, options, step_time)
+
+
+def chip_options(
+    program: Program,
+    default_chip: str | None,
+    chip: str | os.PathLike[str] | Chip | None = None,
+    calibration: Any = None,
+    step_time: float | None = None,
+) -> tuple[Program, Options]:
+    """What a chip compiler takes. Inputs whose calibration is real-valued are marked so."""
+    if default_chip is None:
+        return program, Options()
+    from neuro_hw.cost.chip import load_chip
+
+    usual = load_chip(default_chip)
+    profile = usual if chip is None else load_chip(chip)
+    if profile.family != usual.family:
+        raise InputError(
+            f"{profile.name} is a {profile.family} chip. Choose a {usual.family} profile here, "
+            f"such as {usual.name}."
+        )
+    given = calibration if isinstance(calibration, list | tuple) else [calibration]
+    step_time = _step_time(program, step_time)
+    samples = [_signals(program, step_time, each) for each in given if each is not None]
+    graded = {name for each in samples for name in each if isinstance(each[name], Trace)}
+    return program.with_graded(graded) if graded else program, Options(profile, samples)
+
+
+def _step_time(program: Program, given: float | None) -> float:
+    if given is not None:
+        return seconds(given, "step_time")
+    return _FRAME_SECONDS if program.dt == 1 else program.dt
+
+
+def _whole_input(program: Program, inputs: Any, steps: int | None) -> Chunk:
+    chunk = by_name(inputs, program.inputs)
+    if steps is None:
+        lengths = {name: each.steps for name, each in chunk.items() if not isinstance(each, Events)}
+        if not chunk:
+            raise InputError("There is no input. Give one, or give steps= to run without.")
+        if len(set(lengths.values())) > 1:
+            raise InputError(f"The inputs differ in length: {lengths}. Match them, or give steps=.")
+    return chunk
+
+
+def _signals(
+    program: Program, step_time: float, inputs: Any, steps: int | None = None
+) -> dict[str, Signal]:
+    feeder = Feeder(program.inputs, step_time)
+    feeder.offer(_whole_input(program, inputs, steps))
+    return feeder.take(feeder.all_steps() if steps is None else steps)
+
+
+class Model:
+    """What `compile` returns. Close it, or use it in a `with` block."""
+
+    def __init__(
+        self,
+        program: Program,
+        name: str,
+        backend: Backend,
+        options: Options,
+        step_time: float | None = None,
+    ) -> None:
+        self.program = program
+        self.backend = name
+        self.chip = options.chip
+        self.step_time = _step_time(program, step_time)
+        self.event_notes: tuple[str, ...] = ()
+        if step_time is None and self.step_time != program.dt:
+            self.event_notes = (
+                "dt = 1 counts steps, not seconds, so each step took 1 ms of events. "
+                "Set step_time (--step-time) for another frame length.",
+            )
+        neurons = sum(each.size for each in program.layers.values())
+        self.piece_steps = min(max(2**23 // neurons, 8), 1024)  # grows as streams see the pace
+        self._prepare = backend.prepare
+        self._options = options
+        self._graded = frozenset(each.name for each in program.inputs if each.graded)
+        self._engines: dict[frozenset[str], Engine] = {}
+        self._streams: WeakSet[Stream] = WeakSet()
+        self._lock = Lock()
+        self._closed = False
+        self.engine: Engine = self.engine_for(())[1]  # the one last used
+
+    @property
+    def notes(self) -> list[str]:
+        """Each repair and approximation, in words."""
+        return [*self.program.notes, *self.engine.notes]
+
+    @property
+    def lag(self) -> int:
+        """The steps by which a stream's output trails its input."""
+        return max(self.engine.lags.values(), default=0)
+
+    @cached_property
+    def counter(self) -> Counter:
+        return Counter(self.program)
+
+    def engine_for(self, graded: Collection[str]) -> tuple[frozenset[str], Engine]:
+        """The engine that takes real values on these inputs, and all inputs on which it does."""
+        key = self._graded | frozenset(graded)
+        with self._lock:
+            if self._closed:
+                raise InputError("This model is closed. Compile it again.")
+            if key not in self._engines:
+                progress.report(f"Compiling for {self.backend}")
+                self._engines[key] = self._prepare(self.program.with_graded(key), self._options)
+            self.engine = self._engines[key]
+            return key, self.engine
+
+    def signals(self, inputs: Any, steps: int | None = None) -> dict[str, Signal]:
+        """The input as the network sees it, by Input name."""
+        return _signals(self.program, self.step_time, inputs, steps)
+
+    def run(self, inputs: Any = None, record: Record = None, steps: int | None = None) -> Result:
+        """Run from rest.
+
+        Args:
+            inputs: Events, an array or tensor (steps, *shape), a file's path, or a dict of
+                these by Input name.
+            record: Node names to record beside the Outputs. Add ":voltage" or ":current" for
+                a neuron's state.
+            steps: Cut the input to this length, or pad it with silence.
+        """
+        with self.stream(record, steps) as stream:
+            return stream.finish(_whole_input(self.program, inputs, steps))
+
+    def run_batch(
+        self, samples: Iterable[Any], record: Record = None, steps: int | None = None
+    ) -> list[Result]:
+        """Run each sample from rest, on all CPU cores where the backend gains from that."""
+        if isinstance(samples, Mapping | Events | str):
+            raise InputError("run_batch takes a list of inputs. Use run for a single one.")
+        samples = list(samples)
+        names = [record] if isinstance(record, str) else list(record or ())
+        results = []
+        pool = ThreadPoolExecutor(cpu_count())
+        try:
+            each = pool.map if self.engine.concurrent else map
+            for result in each(lambda sample: self.run(sample, names, steps), samples):
+                results.append(result)
+                progress.report(f"Samples on {self.backend}", len(results), len(samples))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return results
+
+    def stream(self, record: Record = None, steps: int | None = None) -> Stream:
+        """A run from rest that takes its input in chunks. `steps` fixes its whole length."""
+        stream = Stream(self, record, steps)
+        with self._lock:
+            self._streams.add(stream)
+        return stream
+
+    def close(self) -> None:
+        self._closed = True
+        for stream in list(self._streams):
+            stream.close()
+        while self._engines:
+            self._engines.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def cpu_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

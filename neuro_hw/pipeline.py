@@ -1,0 +1,250 @@
+"""A library network from end to end: recordings, encoder, spikes, decoder, table."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from neuro_hw import registry
+from neuro_hw.errors import InputError
+from neuro_hw.events import Events
+from neuro_hw.library import Circuit, LibraryNetwork, Recording, Stimulus
+from neuro_hw.model import Model, Record, compile
+from neuro_hw.result import Result
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """The decoder's rows, with `t` on the input's own clock, and the spikes behind them."""
+
+    table: pd.DataFrame
+    result: Result
+
+
+def choose_settings(network: LibraryNetwork, given: Any = None) -> Any:
+    """A network's settings from a dict of the ones to change."""
+    if isinstance(given, network.settings):
+        return given
+    known = [field.name for field in dataclasses.fields(network.settings)]
+    if unknown := [name for name in given or () if name not in known]:
+        raise InputError(f"Unknown setting {unknown[0]!r}. Choose from: {', '.join(known)}.")
+    return network.settings(**(given or {}))
+
+
+def sensor_size(recordings: Iterable[Recording]) -> tuple[int, int] | None:
+    """The (width, height) that holds all of the events, or None for tables."""
+    sizes = [(each.width, each.height) for each in recordings if isinstance(each, Events)]
+    return (max(w for w, _ in sizes), max(h for _, h in sizes)) if sizes else None
+
+
+class Pipeline:
+    """A library network on one backend.
+
+    Args:
+        network: A library name, such as "flow".
+        backend: As for `compile`.
+        size: The sensor's (width, height). The default is that of the first input.
+        settings: The network's settings to change, by name.
+        options: Passed on to `compile`.
+    """
+
+    def __init__(
+        self,
+        network: str | LibraryNetwork,
+        backend: str = "native",
+        *,
+        size: tuple[int, int] | None = None,
+        settings: Mapping[str, Any] | Any = None,
+        **options: Any,
+    ) -> None:
+        self.network = registry.network(network) if isinstance(network, str) else network
+        self.settings = choose_settings(self.network, settings)
+        registry.backend(backend)
+        self._backend, self._options, self._size = backend, options, size
+        self._built: tuple[Circuit, Model] | None = None
+
+    @property
+    def circuit(self) -> Circuit:
+        return self._build()[0]
+
+    @property
+    def model(self) -> Model:
+        return self._build()[1]
+
+    def stimulus(self) -> Stimulus:
+        return self.network.stimulus(self.settings)
+
+    def _build(self, recordings: Sequence[Recording] = ()) -> tuple[Circuit, Model]:
+        if self._built is None:
+            size = self._size or sensor_size(recordings)
+            if size is None and not self.network.columns:
+                size = sensor_size(self.stimulus().recordings)
+            circuit = self.network.build(self.settings, size)
+            dt = circuit.graph.metadata["dt"]
+            if self._options.get("dt") not in (None, dt):
+                raise InputError(f"This network is built for dt = {dt:g}. Leave dt out.")
+            if self._options.get("reset") not in (
+                None,
+                circuit.graph.metadata.get("reset", "value"),
+            ):
+                raise InputError("This network is built for its own reset. Leave reset out.")
+            self._built = circuit, compile(circuit.graph, self._backend, **self._options)
+        return self._built
+
+    def run(self, *recordings: Any, record: Record = None, steps: int | None = None) -> Answer:
+        """Run whole recordings, one per source. With none, run the built-in stimulus."""
+        parts = list(self.chunks(*recordings, record=record, steps=steps))
+        return Answer(_stack([p.table for p in parts]), Result.join([p.result for p in parts]))
+
+    def chunks(
+        self, *recordings: Any, record: Record = None, steps: int | None = None
+    ) -> Iterator[Answer]:
+        """Like `run`, but yields each answer as it is ready, in constant memory.
+
+        A recording is Events, a table, a path, or any iterator of chunks, such as a live camera.
+        """
+        sources = [self._pieces(each) for each in recordings or self.stimulus().recordings]
+        self._check_count(len(sources))
+        with self.stream(record, steps) as stream:
+            for chunks in _in_time_order(sources):
+                yield stream.feed(*chunks)
+                if stream.full:
+                    break
+            yield stream.flush()
+
+    def stream(self, record: Record = None, steps: int | None = None) -> PipelineStream:
+        """For closed loops: `feed` a chunk of each source, and `flush` at the end."""
+        return PipelineStream(self, record, steps)
+
+    def _check_count(self, given: int) -> None:
+        names = self.network.sources
+        if given != len(names):
+            raise InputError(
+                f"This network takes {len(names)} input(s), {' then '.join(names)}, not {given}."
+            )
+
+    def _pieces(self, recording: Any) -> Iterator[Recording]:
+        if isinstance(recording, str | os.PathLike):
+            if self.network.columns:
+                from neuro_hw.tables import read_table
+
+                return iter([read_table(recording, columns=self.network.columns)])
+            from neuro_hw.events import stream_events
+
+            return iter(stream_events(recording, size=self._size))
+        if isinstance(recording, Events | pd.DataFrame | np.ndarray):
+            return iter([recording])
+        if not isinstance(recording, Iterable):
+            raise InputError(f"A {type(recording).__name__} is no recording. Give a path.")
+        return iter(recording)
+
+    def close(self) -> None:
+        if self._built:
+            self._built[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class PipelineStream:
+    """One run of a Pipeline, which keeps its state between chunks."""
+
+    def __init__(self, pipeline: Pipeline, record: Record, steps: int | None) -> None:
+        self._pipeline, self._record, self._steps = pipeline, record, steps
+        self._started = False
+        self._start_s: float | None = None  # a table's first t
+        self._unit_us = 1.0
+
+    @property
+    def full(self) -> bool:
+        return self._started and self._stream.full
+
+    def feed(self, *chunks: Any) -> Answer:
+        self._pipeline._check_count(len(chunks))
+        recordings = [self._checked(chunk) for chunk in chunks]
+        self._start(recordings)
+        for each in recordings:
+            if isinstance(each, Events):
+                self._unit_us = each.unit_us if len(each) else self._unit_us
+            elif self._start_s is None and len(each):
+                self._start_s = float(each["t"].iloc[0])
+        result = self._stream.feed(self._encoder.encode(recordings))
+        return self._answer(self._decoder.decode(result), result)
+
+    def flush(self) -> Answer:
+        """End the run. The answer's result carries the counts and cost of all of it."""
+        self._start(())
+        held = self._encoder.flush()
+        parts = [] if held is None else [self._stream.feed(held)]
+        result = Result.join([*parts, self._stream.flush(self._pipeline.circuit.settle_steps)])
+        self._stream.close()
+        return self._answer(_stack([self._decoder.decode(result), self._decoder.flush()]), result)
+
+    def _checked(self, chunk: Any) -> Recording:
+        columns = self._pipeline.network.columns
+        if isinstance(chunk, np.ndarray) and chunk.dtype.names:
+            chunk = pd.DataFrame(chunk) if columns else Events.from_structured(chunk)
+        if not columns and not isinstance(chunk, Events):
+            raise InputError(f"This network takes Events, not a {type(chunk).__name__}.")
+        if columns and not (isinstance(chunk, pd.DataFrame) and set(columns) <= set(chunk)):
+            raise InputError(f"This network takes a table with the columns {', '.join(columns)}.")
+        return chunk
+
+    def _start(self, recordings: Sequence[Recording]) -> None:
+        if not self._started:
+            circuit, model = self._pipeline._build(recordings)
+            self._encoder, self._decoder = circuit.encoder(), circuit.decoder()
+            self._stream = model.stream(self._record, self._steps)
+            self._started = True
+
+    def _answer(self, rows: pd.DataFrame, result: Result) -> Answer:
+        elapsed_us = rows["step"].to_numpy() * (result.step_time * 1e6)
+        if self._start_s is not None:
+            t = np.round(self._start_s + elapsed_us / 1e6, 9)
+        else:
+            t = np.rint(elapsed_us).astype(np.int64) + (result.start_us or 0)
+            t = t if self._unit_us == 1 else t / self._unit_us
+        columns = {name: rows[name].to_numpy() for name in rows.columns[1:]}
+        return Answer(pd.DataFrame({"t": t, **columns}, copy=False), result)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._started:
+            self._stream.close()
+
+
+def _stack(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat([each for each in tables if len(each)] or tables[:1], ignore_index=True)
+
+
+def _in_time_order(sources: list[Iterator[Any]]) -> Iterator[list[Any]]:
+    """A chunk of every source, then always of the one that is furthest behind."""
+    chunks = [next(source, None) for source in sources]
+    if any(chunk is None for chunk in chunks):
+        raise InputError("An input holds nothing. Check the file, and any crop or time window.")
+    reached = dict.fromkeys(range(len(sources)), -np.inf)
+    while True:
+        yield chunks
+        for number, chunk in enumerate(chunks):
+            if isinstance(chunk, Events) and len(chunk):
+                reached[number] = chunk.t[-1]
+        chunks = [chunk[:0] for chunk in chunks]  # type: ignore[index]
+        while reached:
+            behind = min(reached, key=reached.__getitem__)
+            if (chunk := next(sources[behind], None)) is not None:
+                chunks[behind] = chunk
+                break
+            del reached[behind]
+        else:
+            return

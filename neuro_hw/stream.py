@@ -1,0 +1,202 @@
+"""A run that keeps its state between chunks. A whole run is a stream with one chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from neuro_hw import limits, progress
+from neuro_hw.backend import Engine, Session
+from neuro_hw.errors import InputError
+from neuro_hw.events import Events
+from neuro_hw.inputs import Chunk, Feeder, by_name
+from neuro_hw.probes import Recorder
+from neuro_hw.result import Result
+from neuro_hw.signals import Signal, Spikes, Trace
+
+if TYPE_CHECKING:
+    from neuro_hw.model import Model
+
+# Long work goes in pieces of about this many seconds, so that progress shows and Ctrl-C is heard.
+_PIECE_SECONDS = 0.5
+
+
+class Stream:
+    """Feed chunks, and get the output so far. On a chip it trails by `model.lag` until `flush`."""
+
+    def __init__(
+        self, model: Model, record: str | Iterable[str] | None = None, steps: int | None = None
+    ) -> None:
+        self._model = model
+        self._total = None if steps is None else _whole(steps)
+        self._recorder = Recorder(model.program, record)
+        self._feeder = Feeder(model.program.inputs, model.step_time)
+        self._engine: Engine = model.engine
+        self._session: Session | None = None
+        self._graded: frozenset[str] = frozenset()
+        self._activity = {port.name: np.zeros(port.size, np.int64) for port in model.program.inputs}
+        self._notes: dict[str, None] = {}
+        self._released = 0
+        self._ended = False
+
+    @property
+    def full(self) -> bool:
+        """Whether the stream was given a number of steps, and has run them."""
+        return self._total is not None and self._feeder.position >= self._total
+
+    def feed(self, chunk: Any = None, steps: int | None = None) -> Result:
+        """Run as far as the input is known, or exactly `steps` steps.
+
+        The step of the latest event waits for the next chunk, which may add to it.
+        """
+        began = perf_counter()
+        # A later chunk may hold real values where this one has only zeros and ones. A CPU backend
+        # loses nothing by allowing for that, while a chip would lose its first layer to the host.
+        keep_real = self._model.chip is None
+        self._offer(by_name(chunk, self._model.program.inputs, keep_real))
+        self._run(self._feeder.whole_steps() if steps is None else _whole(steps))
+        return self._release(max(self._feeder.position - self._lag, 0), began)
+
+    def flush(self, settle: int = 0) -> Result:
+        """Run all that is held back, then `settle` silent steps, and return the rest of the output.
+
+        The result carries the counts and cost of the whole stream. A chip has to run on through
+        its lag for that, so there the stream ends.
+        """
+        return self.finish({}, settle)
+
+    def finish(self, chunk: Chunk, settle: int = 0) -> Result:
+        """`feed` and `flush` in one, for input that is already checked."""
+        began = perf_counter()
+        self._offer(chunk)
+        self._run(self._feeder.all_steps() + settle if self._total is None else self._total)
+        steps = self._feeder.position
+        activity = self._drain()
+        assert self._session is not None
+        result = replace(
+            self._release(steps, began),
+            layer_counts=self._model.counter.count(activity, steps),
+            usage=self._session.usage(),
+        )
+        if self._lag:
+            self.close()
+        return result
+
+    def close(self) -> None:
+        self._ended = True
+        if session := self._session:
+            self._session = None
+            session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_ended"):
+            self.close()
+
+    @property
+    def _lag(self) -> int:
+        return max(self._engine.lags.values(), default=0)
+
+    def _offer(self, chunk: Chunk) -> None:
+        if self._ended:
+            raise InputError("This stream has ended. Start a new one with model.stream().")
+        graded = {name for name, value in chunk.items() if isinstance(value, Trace)}
+        if self._session is None:
+            self._graded, self._engine = self._model.engine_for(graded | self._graded)
+        elif late := graded - self._graded:
+            raise InputError(
+                f"Input {min(late)!r} began as spikes and now holds other values than 0 and 1. "
+                "Wrap real-valued chunks in nh.Trace from the first one on."
+            )
+        self._feeder.offer(chunk)
+        for value in chunk.values():
+            if isinstance(value, Events):
+                self._notes |= dict.fromkeys((*value.notes, *self._model.event_notes))
+
+    def _run(self, steps: int) -> None:
+        if self._total is not None:
+            steps = min(steps, self._total - self._feeder.position)
+        limits.check_steps(steps)
+        self._recorder.check_room(steps)
+        done = 0
+        while done < steps:
+            piece = min(self._model.piece_steps, steps - done)
+            began = perf_counter()
+            inputs = self._feeder.take(piece)
+            for name, signal in inputs.items():
+                if isinstance(signal, Spikes):
+                    np.add.at(self._activity[name], signal.index, 1)
+                else:
+                    self._activity[name] += signal.activity()
+            self._advance(inputs, piece)
+            done += piece
+            if piece < steps:
+                growth = min(_PIECE_SECONDS / (perf_counter() - began), 8)
+                self._model.piece_steps = max(self._model.piece_steps, int(piece * growth))
+                progress.report(f"Running on {self._model.backend}", done, steps)
+
+    def _start(self) -> Session:
+        if self._session is None:
+            self._session = self._engine.start(self._recorder.probes)
+        return self._session
+
+    def _advance(self, inputs: dict[str, Signal], steps: int) -> None:
+        for name in self._graded:
+            if isinstance(inputs[name], Spikes):
+                inputs[name] = Trace(inputs[name].dense().astype(np.float64))
+        try:
+            self._recorder.collect(inputs, self._start().advance(inputs, steps))
+        except BaseException:
+            self.close()  # its state is now unknown
+            raise
+
+    def _drain(self) -> dict[str, np.ndarray]:
+        """Run through the lag, and read each layer's activity as it ends its own last step."""
+        program, lags = self._model.program, self._engine.lags
+        activity, drained = dict(self._activity), 0
+        for each in sorted(program.populations, key=lambda each: lags.get(each.name, 0)):
+            if steps := lags.get(each.name, 0) - drained:
+                self._advance(
+                    {p.name: Spikes.silent(p.shape, steps) for p in program.inputs}, steps
+                )
+                drained += steps
+            counted = self._start().activity(each.name)
+            activity[each.name] = counted.copy() if drained < self._lag else counted
+        self._start()
+        return activity
+
+    def _release(self, stop: int, began: float) -> Result:
+        start, self._released = self._released, stop
+        model = self._model
+        return Result(
+            self._recorder.release(start, stop, self._engine.lags),
+            model.program.outputs,
+            model.backend,
+            model.program.dt,
+            model.step_time,
+            stop - start,
+            first_step=start,
+            start_us=self._feeder.start_us,
+            lag=self._lag,
+            merged_events=self._feeder.merged,
+            chip=model.chip,
+            notes=(*model.program.notes, *self._engine.notes, *self._notes),
+            wall_time=perf_counter() - began,
+        )
+
+
+def _whole(steps: Any) -> int:
+    if not isinstance(steps, Integral) or int(steps) < 0:
+        raise InputError(f"steps is {steps!r}. Give a whole number, 0 or more.")
+    limits.check_steps(int(steps))
+    return int(steps)
