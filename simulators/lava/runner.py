@@ -14,6 +14,7 @@ from neuro_hw import limits
 from neuro_hw.backend import Engine, Probe, Session
 from neuro_hw.errors import BackendError
 from neuro_hw.signals import Signal, Spikes, Trace, join
+from neuro_hw.simulators.lava.banks import BANK_SLOTS, bank
 from neuro_hw.simulators.lava.child import Child
 from neuro_hw.targets.loihi.image import Image
 
@@ -31,7 +32,9 @@ class LavaEngine(Engine):
     def __init__(self, image: Image, hardware: bool = False, timeout: float | None = None) -> None:
         self.image = image
         self._hardware = hardware
-        items = _check_size(image)  # also when a timeout is given
+        items = _check_size(image)
+        # A chip shares decays and thresholds between neurons, so there each group stays apart.
+        self.banked = bank(image, 0 if hardware else BANK_SLOTS)
         self.patience = timeout or round(
             _BASE_PATIENCE_SECONDS + items * _SECONDS_PER_ITEM + len(image.blocks) / 10
         )
@@ -41,8 +44,12 @@ class LavaEngine(Engine):
 
     def start(self, probes: Sequence[Probe]) -> Session:
         child = self._take_child()
-        states = [(name, _VARIABLES[what]) for name, what in probes if what != "output"]
-        child.ask(states, self.patience * _START_FACTOR)
+        states = {
+            (self.banked.places[name].bank, _VARIABLES[quantity])
+            for name, quantity in probes
+            if quantity != "output"
+        }
+        child.ask(sorted(states), self.patience * _START_FACTOR)
         return _Session(self, child, probes)
 
     def close(self) -> None:
@@ -63,7 +70,7 @@ class LavaEngine(Engine):
             child.close()
         child = Child()
         self._children.add(child)
-        child.ask((self.image, self._hardware), self.patience * _START_FACTOR)
+        child.ask((self.banked.image, self._hardware), self.patience * _START_FACTOR)
         return child
 
 
@@ -72,7 +79,9 @@ class _Session(Session):
         self._engine = engine
         self._child: Child | None = child
         self._probes = probes
-        self._activity = {each.name: np.zeros(each.size, np.int64) for each in engine.image.groups}
+        self._places = engine.banked.places
+        banks = engine.banked.image.groups
+        self._activity = {each.name: np.zeros(each.size, np.int64) for each in banks}
         self._chunk = 1
 
     def advance(self, inputs: Mapping[str, Signal], steps: int) -> dict[Probe, Signal]:
@@ -90,7 +99,8 @@ class _Session(Session):
         return {probe: join([part[probe] for part in parts]) for probe in self._probes}
 
     def activity(self, population: str) -> np.ndarray:
-        return self._activity[population].copy()
+        place = self._places[population]
+        return self._activity[place.bank][place.start : place.stop].copy()
 
     def close(self) -> None:
         child, self._child = self._child, None
@@ -100,19 +110,36 @@ class _Session(Session):
     def _advance(self, inputs: dict[str, Spikes], steps: int) -> dict[Probe, Signal]:
         if self._child is None:
             raise BackendError("This Lava run has been closed. Start a new run or stream.")
-        events = {name: (each.step, each.index) for name, each in inputs.items()}
-        spikes, states = self._child.ask((events, steps), self._engine.patience)
+        request = self._banked_inputs(inputs, steps), steps
+        spikes, states = self._child.ask(request, self._engine.patience)
         for name, (_, index) in spikes.items():
             np.add.at(self._activity[name], index, 1)
         signals: dict[Probe, Signal] = {}
         for probe in self._probes:
             shape = self._engine.image.layers[probe.population].shape
+            name, start, stop = self._places[probe.population]
             if probe.quantity == "output":
-                signals[probe] = Spikes(shape, steps, *spikes[probe.population])
+                step, index = spikes[name]
+                own = (start <= index) & (index < stop)
+                signals[probe] = Spikes(shape, steps, step[own], index[own] - start)
             else:
-                values = states[probe.population, _VARIABLES[probe.quantity]]
+                values = states[name, _VARIABLES[probe.quantity]][:, start:stop]
                 signals[probe] = Trace(values.astype(np.float64).reshape(steps, *shape))
         return signals
+
+    def _banked_inputs(self, inputs: dict[str, Spikes], steps: int) -> dict[str, tuple]:
+        events = {}
+        for layer in self._engine.banked.image.inputs:
+            members = [
+                (inputs[each.name], self._places[each.name].start)
+                for each in self._engine.image.inputs
+                if self._places[each.name].bank == layer.name
+            ]
+            step = np.concatenate([spikes.step for spikes, _ in members])
+            index = np.concatenate([spikes.index + start for spikes, start in members])
+            merged = Spikes.of(layer.shape, steps, step, index)
+            events[layer.name] = merged.step, merged.index
+        return events
 
 
 def _check_size(image: Image) -> int:

@@ -80,7 +80,7 @@ class Synapses(NamedTuple):
     target: str
     weights: Any  # a (targets, sources) matrix, over neurons numbered in C order
     weight_exp: int = 0
-    delay: int = 0
+    delay: Any = 0
 
 
 class Network(NamedTuple):
@@ -99,10 +99,10 @@ def build(
     groups = {name: _lif(neurons) for name, neurons in network.neurons.items()}
     sources = {**input_ports, **{name: lif.s_out for name, lif in groups.items()}}
     connections = []
-    for bundle in _bundles(network.synapses):
-        connection = _connection(bundle, hardware)
-        sources[bundle[0].source].connect(connection.s_in)
-        connection.a_out.connect(groups[bundle[0].target].a_in)
+    for block in _merged(network.synapses):
+        connection = _connection(block, hardware)
+        sources[block.source].connect(connection.s_in)
+        connection.a_out.connect(groups[block.target].a_in)
         connections.append(connection)
     return groups, connections
 
@@ -117,39 +117,38 @@ def _lif(neurons: Neurons) -> Any:
     return LIF(shape=(prod(neurons.shape),), **{key: flat(getattr(neurons, key)) for key in names})
 
 
-def _bundles(synapses: Sequence[Synapses]) -> list[list[Synapses]]:
-    """Gather the blocks that one process can carry, since each process slows every step.
+def _merged(synapses: Sequence[Synapses]) -> list[Synapses]:
+    """Add up the blocks that one process can carry, since each process slows every step.
 
-    They share their ends, exponent and sign mode, and no pair of neurons.
+    They share their ends, exponent and sign mode, and no pair of neurons. The delay of each
+    result is a matrix.
     """
-    bundles: dict[tuple, list[list[Synapses]]] = {}
-    for block in synapses:
-        weights = sp.csr_matrix(block.weights, dtype=np.int32)
+    merged: dict[tuple, list[Synapses]] = {}
+    for source, target, matrix, exponent, delay in synapses:
+        weights = sp.csr_matrix(matrix, dtype=np.int32)
         weights.eliminate_zeros()
         if not weights.nnz:
             continue
+        delays = (weights != 0).astype(int) * delay
         signs = weights.data.min() < 0, weights.data.max() > 0
-        alike = bundles.setdefault((block.source, block.target, block.weight_exp, signs), [])
-        for bundle in alike:
-            if not any(weights.multiply(other.weights).nnz for other in bundle):
-                bundle.append(block._replace(weights=weights))
+        alike = merged.setdefault((source, target, exponent, signs), [])
+        for number, other in enumerate(alike):
+            if not weights.multiply(other.weights).nnz:
+                weights, delays = weights + other.weights, delays + other.delay
+                del alike[number]
                 break
-        else:
-            alike.append([block._replace(weights=weights)])
-    return [bundle for alike in bundles.values() for bundle in alike]
+        alike.append(Synapses(source, target, weights, exponent, delays))
+    return [each for alike in merged.values() for each in alike]
 
 
-def _connection(bundle: list[Synapses], hardware: bool) -> Any:
+def _connection(block: Synapses, hardware: bool) -> Any:
     settings = {
-        "weights": sum(block.weights for block in bundle),
-        "weight_exp": bundle[0].weight_exp,
+        "weights": block.weights,
+        "weight_exp": block.weight_exp,
         # On a CPU, Lava takes a much quicker path for spikes with a payload, here always 1.
         "num_message_bits": 0 if hardware else 1,
     }
-    if not any(block.delay for block in bundle):
-        return Sparse(**settings)
-    delays = sum((block.weights != 0).astype(int) * block.delay for block in bundle)
-    return DelaySparse(delays=delays, **settings)
+    return DelaySparse(delays=block.delay, **settings) if block.delay.max() else Sparse(**settings)
 
 
 class _DelaySparseModel(PyDelaySparseModelBitAcc):
