@@ -75,9 +75,10 @@ def read_table(
 ) -> pd.DataFrame:
     """A table that has `columns`, under lower-case names.
 
-    Columns named in `text` stay strings, and the others must hold finite numbers. Columns that
-    were not asked for are kept if they do. Values are converted to seconds, metres and radians
-    where the header gives a unit; `attrs["scales"]` has the factors and `attrs["notes"]` says so.
+    Columns named in `text` stay strings, and the others must hold finite numbers. A column that
+    was not asked for is kept if it has any, with NaN in its other cells. Where the header gives a
+    unit, values are converted to seconds, metres and radians; `attrs["scales"]` has the factors,
+    and `attrs["notes"]` says so.
     """
     layout = find_layout(path, head(path), {name: spellings(name) for name in columns})
     strict = [name for name in (*columns, *optional) if name in layout.positions]
@@ -90,7 +91,7 @@ def read_table(
         unit = layout.units.get(name, "")
         if name in text:
             continue
-        if name not in strict and not (unit in UNITS and np.isfinite(table[name]).all()):
+        if name not in strict and not (unit in UNITS and np.isfinite(table[name]).any()):
             del table[name]
         elif unit not in UNITS:
             known = ", ".join(filter(None, UNITS))
@@ -300,8 +301,10 @@ def _clean_block(block: str, layout: Layout, strict: Sequence[str]) -> dict[str,
         values = frame[position].to_numpy()
         if values.dtype.kind in "bi":
             columns[name] = values.astype(np.int64, copy=False)
-        elif values.dtype.kind == "f" and (name not in strict or np.isfinite(values).all()):
+        elif values.dtype.kind == "f" and np.isfinite(values).all():
             columns[name] = values
+        elif values.dtype.kind == "f" and name not in strict:
+            columns[name] = np.where(np.isfinite(values), values, np.nan)
         else:
             return None
     return columns

@@ -1,5 +1,6 @@
 """Event-camera data: reading, filtering and simulating it."""
 
+from neuro_hw.events.camera import Camera
 from neuro_hw.events.filters import (
     BackgroundFilter,
     crop,
@@ -8,11 +9,12 @@ from neuro_hw.events.filters import (
     find_hot_pixels,
     window,
 )
-from neuro_hw.events.reading import EventFile, read_events, stream_events
+from neuro_hw.events.reading import EventFile, read_events, read_input, stream_events
 from neuro_hw.events.recording import Events
 
 __all__ = [
     "BackgroundFilter",
+    "Camera",
     "EventFile",
     "Events",
     "crop",
@@ -20,6 +22,7 @@ __all__ = [
     "drop_pixels",
     "find_hot_pixels",
     "read_events",
+    "read_input",
     "stream_events",
     "window",
 ]

@@ -19,29 +19,26 @@ Arrays = Mapping[str, Any]  # by path; each has a shape and a dtype, and can be 
 _MAX_EVENTS_PER_BYTE = 100  # far beyond what compression does for a recording
 
 
-@contextmanager
-def _damage_named(path: Path, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except NeuroHWError:
-        raise
-    except Exception as error:  # a damaged file surfaces as nearly any type
-        raise InputError(
-            f"Cannot read {path} as {kind}: {error}. It may be truncated; save it again."
-        ) from error
-
-
 def load_numpy(path: Path) -> dict[str, np.ndarray]:
     """The arrays of a .npz file, or that of a .npy file under the name ""."""
-    with _damage_named(path, "NumPy arrays"), path.open("rb") as file:
-        if file.read(2) != b"PK":
-            return {"": np.lib.format.open_memmap(path, mode="r")}
-        with zipfile.ZipFile(file) as archive:
-            unpacked = sum(member.file_size for member in archive.infolist())
-        limits.check(unpacked, limits.MAX_FILE_BYTES, f"{path}'s size", "Save it as .npy or HDF5.")
-        file.seek(0)
-        with np.load(file) as arrays:
-            return {name: np.asarray(array) for name, array in arrays.items()}
+    try:
+        with path.open("rb") as file:
+            if file.read(2) != b"PK":
+                return {"": np.lib.format.open_memmap(path, mode="r")}
+            with zipfile.ZipFile(file) as archive:
+                size = sum(member.file_size for member in archive.infolist())
+            limits.check(size, limits.MAX_FILE_BYTES, f"{path}'s size", "Save it as .npy or HDF5.")
+            file.seek(0)
+            with np.load(file) as arrays:
+                return {name: np.asarray(array) for name, array in arrays.items()}
+    except NeuroHWError:
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except Exception as error:  # a damaged file surfaces as nearly any type
+        raise InputError(
+            f"{path} is truncated, or holds no plain NumPy arrays ({error}). Save it again."
+        ) from error
 
 
 def open_numpy(path: Path, notes: Notes, part: str = "") -> Source:
@@ -57,6 +54,8 @@ def open_hdf5(path: Path, notes: Notes, part: str = "") -> Source:
 def _hdf5_arrays(path: Path) -> Iterator[Arrays]:
     import h5py
 
+    from neuro_hw.hdf5 import opening
+
     arrays: dict[str, Any] = {}
 
     def visit(name: str, item: Any) -> None:
@@ -66,27 +65,10 @@ def _hdf5_arrays(path: Path) -> Iterator[Arrays]:
         if isinstance(item, h5py.Dataset) and item.shape is not None and not item.dtype.hasobject:
             arrays[name] = item
 
-    with _damage_named(path, "HDF5"), h5py.File(path, "r") as file:
+    with opening(path, "HDF5 event", InputError, streamed=True) as file:
         visit("", file)
-        file.visititems(visit)  # follows no link to another file
-        for name, item in arrays.items():
-            if isinstance(item, h5py.Dataset):
-                _check_dataset(path, name, item)
+        file.visititems(visit)
         yield arrays
-
-
-def _check_dataset(path: Path, name: str, dataset: Any) -> None:
-    import h5py
-
-    if dataset.is_virtual or dataset.external:
-        raise InputError(f"{path} keeps {name} in another file. Copy the data into this one.")
-    storage = dataset.id.get_create_plist()
-    for number in range(storage.get_nfilters()):
-        if not h5py.h5z.filter_avail(code := storage.get_filter(number)[0]):
-            raise InputError(
-                f"{path} compresses {name} with HDF5 filter {code}, which is not loaded. Point "
-                "HDF5_PLUGIN_PATH at its plugin, or export the file without compression."
-            )
 
 
 def _recordings(arrays: Arrays) -> dict[str, list[str]]:

@@ -36,7 +36,7 @@ def read_events(
     """All events of a file, in time order.
 
     `size` is the sensor's (width, height), for files that do not state it. `time_unit` is "s",
-    "ms", "us" or "ns", for tables and arrays that do not. The result's `notes` say what was assumed.
+    "ms", "us" or "ns", for tables and arrays that do not. Assumptions are listed in `notes`.
     """
     return EventFile(path, size, time_unit).read()
 
@@ -49,6 +49,24 @@ def stream_events(
 ) -> Iterator[Events]:
     """The events of `read_events` in chunks of at most `chunk_events`, in constant memory."""
     return EventFile(path, size, time_unit).chunks(chunk_events)
+
+
+def read_input(
+    path: PathLike, size: Sequence[int] | None = None, time_unit: str | None = None
+) -> Events | np.ndarray:
+    """One input of a network: a NumPy file's plain array (steps, *shape), or else events."""
+    array = plain_array(path)
+    return read_events(path, size, time_unit) if array is None else array
+
+
+def plain_array(path: PathLike) -> np.ndarray | None:
+    """A NumPy file's only array, or the one named as FILE::NAME, unless it is structured."""
+    file, part = split_part(path)
+    if file.suffix.lower() not in (".npy", ".npz"):
+        return None
+    stored = arrays.load_numpy(file)
+    array = next(iter(stored.values())) if len(stored) == 1 else stored.get(part)
+    return None if array is None or array.dtype.names else np.asarray(array)
 
 
 class EventFile:

@@ -1,0 +1,198 @@
+"""The files of --input, cut and cleaned as the other options ask."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neuro_hw import events
+from neuro_hw.cli.options import Shared, parse_size
+from neuro_hw.errors import InputError
+from neuro_hw.events.reading import plain_array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from neuro_hw.library import LibraryNetwork, Recording
+
+_EVENT_OPTIONS = ("time_unit", "crop", "downsample", "denoise", "drop_hot_pixels")
+_WINDOW_OPTIONS = ("start", "stop")
+
+
+class InputFiles:
+    def __init__(self, network: str, library: LibraryNetwork | None, shared: Shared) -> None:
+        self._library = library
+        self._shared = shared
+        self._notes: list[str] = []
+        named = [_name_and_path(each) for each in shared.input or ()]
+        self._names = [name for name, _ in named]
+        self.paths = [path for _, path in named]
+        if library and named:
+            self._put_in_order(network, library)
+        elif len(named) > 1 and len(set(self._names) - {""}) < len(named):
+            raise InputError("With several inputs, write each as --input INPUT_NODE=FILE, once.")
+        self._opened = [self._open(path) for path in self.paths]
+        self._event_files = [each for each in self._opened if isinstance(each, events.EventFile)]
+        self._check_options()
+
+    @property
+    def notes(self) -> list[str]:
+        return [*(note for file in self._event_files for note in file.notes), *self._notes]
+
+    @property
+    def time_scale(self) -> float:
+        """Seconds per unit of t in an input table."""
+        attributes = getattr(self._opened[0], "attrs", {}) if self._opened else {}
+        return attributes.get("scales", {}).get("t", 1.0)
+
+    def streams(self) -> list[Iterator[Recording]]:
+        return [
+            self._filtered(each, each.chunks())
+            if isinstance(each, events.EventFile)
+            else iter([self._rows_in_window(each)])
+            for each in self._opened
+        ]
+
+    def whole(self) -> Any:
+        loaded = [self._whole(each) for each in self._opened]
+        if not loaded:
+            return None
+        if self._library:
+            return tuple(loaded)
+        return dict(zip(self._names, loaded, strict=True)) if self._names[0] else loaded[0]
+
+    def _put_in_order(self, network: str, library: LibraryNetwork) -> None:
+        if len(self.paths) != len(library.sources):
+            raise InputError(
+                f"{network} takes {len(library.sources)} input file(s), but got {len(self.paths)}. "
+                f"Give --input for: {', then '.join(library.sources)}."
+            )
+        if any(self._names):
+            if sorted(self._names) != sorted(library.sources):
+                sources = ", ".join(library.sources)
+                raise InputError(f"The inputs of {network} are: {sources}. Name all or none.")
+            self.paths = [self.paths[self._names.index(name)] for name in library.sources]
+
+    def _open(self, path: str) -> Any:
+        if self._library and self._library.columns:
+            from neuro_hw.tables import read_table
+
+            table = read_table(path, self._library.columns)
+            self._notes += table.attrs["notes"]
+            return table
+        if not self._library and (array := plain_array(path)) is not None:
+            return array
+        return events.EventFile(path, parse_size(self._shared.size), self._shared.time_unit)
+
+    def _check_options(self) -> None:
+        """An option that would have no effect is a mistake."""
+        timed = any(not isinstance(each, np.ndarray) for each in self._opened)
+        idle = (() if self._event_files else _EVENT_OPTIONS) + (() if timed else _WINDOW_OPTIONS)
+        for name in idle:
+            if getattr(self._shared, name) != getattr(Shared, name):
+                flag = "--" + name.replace("_", "-")
+                raise InputError(
+                    f"{flag} works on an --input file of events. Give one, or drop it."
+                )
+        start, stop = self._window_s
+        if not 0 <= start < stop or start > 1e12:
+            raise InputError("--start must be 0 or more, and --stop must be after it.")
+
+    @property
+    def _window_s(self) -> tuple[float, float]:
+        stop = self._shared.stop
+        return self._shared.start or 0.0, math.inf if stop is None else stop
+
+    @cached_property
+    def _window_us(self) -> tuple[int | None, int | None]:
+        start, stop = self._window_s
+        if (start, stop) == (0, math.inf):
+            return None, None
+        first = min(int(next(file.chunks(1)).t[0]) for file in self._event_files)
+        return first + round(start * 1e6), first + round(stop * 1e6) if stop < 1e12 else None
+
+    def _size_of(self, file: events.EventFile) -> tuple[int, int]:
+        """Where a size is taken from the events, a library network's cameras share the largest."""
+        if file.known_size or not self._library:
+            return file.size
+        widths, heights = zip(*(each.size for each in self._event_files), strict=True)
+        size = max(widths), max(heights)
+        if size != file.size:
+            self._notes.append(f"All cameras were taken to be {size[0]}x{size[1]}.")
+        return size
+
+    def _whole(self, opened: Any) -> Any:
+        if isinstance(opened, events.EventFile):
+            ended_early = self._shared.stop is not None
+            chunks = opened.chunks() if ended_early else iter([opened.read()])
+            # The notes are reported once, by the command.
+            return replace(events.Events.join(self._filtered(opened, chunks)), notes=())
+        return opened if isinstance(opened, np.ndarray) else self._rows_in_window(opened)
+
+    def _rows_in_window(self, table: pd.DataFrame) -> pd.DataFrame:
+        start, stop = self._window_s
+        if (start, stop) == (0, math.inf):
+            return table
+        elapsed = table["t"] - table["t"].min()
+        kept = table[(elapsed >= start) & (elapsed < stop)]
+        if kept.empty:
+            raise InputError(f"The input lasts {elapsed.max():g} s, and no row is in the window.")
+        return kept.reset_index(drop=True)
+
+    def _filtered(
+        self, file: events.EventFile, chunks: Iterator[events.Events]
+    ) -> Iterator[events.Events]:
+        shared = self._shared
+        rectangle = _parse_crop(shared.crop)
+        background = (
+            None if shared.denoise is None else events.BackgroundFilter(shared.denoise * 1e6)
+        )
+        hot = events.find_hot_pixels(file.chunks()) if shared.drop_hot_pixels else None
+        if hot is not None:
+            self._notes.append(f"{file.path.name}: {hot.sum()} hot pixel(s) were dropped.")
+        width, height = self._size_of(file)
+        start, stop = self._window_us
+        kept = 0
+        for chunk in chunks:
+            if stop is not None and chunk.t[0] >= stop:
+                break
+            chunk = chunk if hot is None else events.drop_pixels(chunk, hot)
+            if chunk.size != (width, height):
+                chunk = replace(chunk, width=width, height=height)
+            chunk = background(chunk) if background else chunk
+            if (start, stop) != (None, None):
+                chunk = events.window(chunk, start, stop)
+            chunk = events.crop(chunk, *rectangle) if rectangle else chunk
+            if shared.downsample != 1:
+                chunk = events.downsample(chunk, shared.downsample)
+            kept += len(chunk)
+            if len(chunk):
+                yield chunk
+        if not kept:
+            raise InputError(
+                f"No event of {file.path} is left. Loosen --start, --stop, --crop or --denoise."
+            )
+
+
+def _name_and_path(text: str) -> tuple[str, str]:
+    name, equals, path = text.partition("=")
+    is_named = equals and name and "/" not in name and not Path(text).exists()
+    return (name, path) if is_named else ("", text)
+
+
+def _parse_crop(text: str | None) -> tuple[int, int, int, int] | None:
+    """x, y, width and height."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,8})[xX×](\d{1,8})(?:\+(\d{1,8})\+(\d{1,8}))?", text)
+    if not match:
+        raise InputError(f"--crop {text} is not a rectangle. Write WxH+X+Y, such as 64x64+120+80.")
+    width, height, x, y = map(int, match.groups("0"))
+    return x, y, width, height

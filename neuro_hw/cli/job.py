@@ -1,0 +1,130 @@
+"""A network with its settings and input, as a command line gives them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from neuro_hw import limits, registry
+from neuro_hw.cli.options import Shared, assignments
+from neuro_hw.errors import InputError, NetworkError
+
+if TYPE_CHECKING:
+    from neuro_hw.cli.inputs import InputFiles
+    from neuro_hw.library import LibraryNetwork, Recording
+
+_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def find_library(network: str) -> LibraryNetwork | None:
+    """The library network of that name, or None for a file."""
+    known = registry.names("network")
+    if network in known:
+        return registry.network(network)
+    if not Path(network).exists():
+        raise NetworkError(
+            f"{network} is neither a file nor a library network. Give the path of a .nir file, "
+            f"or one of: {', '.join(known)}."
+        )
+    return None
+
+
+class Job:
+    def __init__(self, network: str, shared: Shared) -> None:
+        self.network = network
+        self.shared = shared
+        self.library = find_library(network)
+        if shared.steps is not None:
+            if shared.steps < 1:
+                raise InputError(f"--steps is {shared.steps}. Give 1 or more.")
+            limits.check_steps(shared.steps)
+        # Of the library network, and of the backend.
+        self.settings, self.backend_settings = split_settings(self.library, assignments(shared.set))
+        self.dt = shared.dt
+        if self.library and shared.dt is not None:
+            if "dt" not in setting_types(self.library):
+                raise InputError(
+                    f"{network} works out its own time step, so leave out --dt. Its settings are: "
+                    f"{', '.join(setting_types(self.library))}."
+                )
+            self.settings["dt"], self.dt = shared.dt, None
+
+    @cached_property
+    def files(self) -> InputFiles:
+        from neuro_hw.cli.inputs import InputFiles
+
+        return InputFiles(self.network, self.library, self.shared)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was repaired or assumed in the input that has been read so far."""
+        return self.files.notes
+
+    def streams(self) -> list[Iterator[Recording]]:
+        """For a library network, each input file in chunks."""
+        return self.files.streams()
+
+    def inputs(self) -> Any:
+        """The whole input, or None without --input.
+
+        A library network gets a tuple of recordings, and a file what `Model.run` takes.
+        """
+        return self.files.whole()
+
+
+def setting_types(library: LibraryNetwork | None) -> dict[str, Any]:
+    if library is None:
+        return {}
+    hints = get_type_hints(library.settings)
+    return {each.name: hints[each.name] for each in fields(library.settings)}
+
+
+def split_settings(
+    library: LibraryNetwork | None, given: dict[str, str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values of `--set`, typed: those of the library network, and those of a backend."""
+    types = setting_types(library)
+    others = [name for name in given if name not in types]
+    if others:
+        backends = (registry.load("backend", name) for name in registry.names("backend"))
+        known = [*types, *sorted({name for each in backends for name in each.settings})]
+        if unknown := [name for name in others if name not in known]:
+            raise InputError(f"Unknown setting {unknown[0]!r}. Choose from: {', '.join(known)}.")
+    own = {name: parse_value(name, given[name], types[name]) for name in given if name in types}
+    return own, {name: parse_value(name, given[name]) for name in others}
+
+
+def parse_value(name: str, text: str, kind: Any = bool | int | float | str) -> Any:
+    try:
+        return _parsed(text, kind)
+    except ValueError:
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}.get(kind, kind)
+        raise InputError(f"The setting {name} is {text!r}, but must be {wanted}.") from None
+
+
+def _parsed(text: str, kind: Any) -> Any:
+    origin, members = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        for member in sorted(members, key=lambda each: each is not NoneType):
+            try:
+                return _parsed(text, member)
+            except ValueError:
+                continue
+    elif origin is Literal:
+        return members[[str(each) for each in members].index(text)]
+    elif origin in (tuple, list):
+        return origin(_parsed(each.strip(), members[0]) for each in text.split(","))
+    elif kind is NoneType:
+        if text.lower() == "none":
+            return None
+    elif kind is bool:
+        if text.lower() in _WORDS:
+            return _WORDS[text.lower()]
+    elif kind is not float or math.isfinite(float(text)):
+        return kind(text)
+    raise ValueError(text)

@@ -1,0 +1,133 @@
+"""The options that all commands which run a network share."""
+
+# No postponed annotations here: typer reads them at run time.
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Annotated, Any, get_type_hints
+
+import typer
+
+from neuro_hw.errors import InputError
+
+
+def option(flag: str, metavar: str, text: str, *short: str) -> Any:
+    return typer.Option(flag, *short, metavar=metavar, help=text, show_default=False)
+
+
+Network = Annotated[
+    str, typer.Argument(metavar="NETWORK", help="A NIR or NetX file, or a library network's name.")
+]
+Dt = Annotated[float | None, option("--dt", "SECONDS", "The time step, if the file has none.")]
+Reset = Annotated[str | None, option("--reset", "MODE", "value, subtract or subtract-late.")]
+Chip = Annotated[str | None, option("--chip", "NAME", "A chip profile's name, or its TOML file.")]
+Settings = Annotated[
+    list[str] | None, option("--set", "NAME=VALUE", "A library network's or backend's setting.")
+]
+Size = Annotated[str | None, option("--size", "WxH", "The sensor size, if no file states it.")]
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A command that is wrapped in `with_shared` gets these as its parameter `shared`."""
+
+    input: Annotated[
+        list[str] | None,
+        option("--input", "FILE...", "Events, a table or a .npy array; or INPUT=FILE.", "-i"),
+    ] = None
+    dt: Dt = None
+    reset: Reset = None
+    chip: Chip = None
+    steps: Annotated[int | None, option("--steps", "N", "Run exactly this many steps.")] = None
+    record: Annotated[
+        list[str] | None,
+        option("--record", "NODE", "Also record NODE, NODE:voltage or NODE:current."),
+    ] = None
+    set: Settings = None
+    size: Size = None
+    time_unit: Annotated[
+        str | None, option("--time-unit", "UNIT", "s, ms, us or ns, if the events do not say.")
+    ] = None
+    start: Annotated[
+        float | None, option("--start", "SECONDS", "Skip this long after the input's first time.")
+    ] = None
+    stop: Annotated[
+        float | None, option("--stop", "SECONDS", "End this long after the input's first time.")
+    ] = None
+    crop: Annotated[
+        str | None, option("--crop", "WxH+X+Y", "Keep a rectangle, whose corner becomes (0, 0).")
+    ] = None
+    downsample: Annotated[int, option("--downsample", "N", "Merge N×N pixels into one.")] = 1
+    denoise: Annotated[
+        float | None,
+        option("--denoise", "SECONDS", "Drop events with no neighbour's event this recent."),
+    ] = None
+    drop_hot_pixels: Annotated[
+        bool,
+        typer.Option("--drop-hot-pixels", help="Drop pixels far busier than their neighbours."),
+    ] = False
+
+    @property
+    def probes(self) -> list[str]:
+        return listed(self.record)
+
+
+def with_shared(*, without: tuple[str, ...] = ()) -> Callable[[Callable[..., Any]], Any]:
+    """Give a command all options of `Shared` but those named, gathered in its `shared`."""
+    hints = get_type_hints(Shared, include_extras=True)
+    added = [
+        inspect.Parameter(
+            each.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=each.default,
+            annotation=hints[each.name],
+        )
+        for each in fields(Shared)
+        if each.name not in without
+    ]
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        @wraps(function)
+        def command(**given: Any) -> Any:
+            shared = Shared(**{each.name: given.pop(each.name) for each in added})
+            return function(shared=shared, **given)
+
+        own = inspect.signature(function, eval_str=True).parameters
+        parameters = [*(each for each in own.values() if each.name != "shared"), *added]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return decorate
+
+
+def listed(values: list[str] | str | None) -> list[str]:
+    """The names in options that may be repeated, or joined by commas."""
+    joined = values if isinstance(values, str) else ",".join(values or ())
+    return list(dict.fromkeys(filter(None, map(str.strip, joined.split(",")))))
+
+
+def assignments(values: list[str] | None, flag: str = "--set") -> dict[str, str]:
+    found: dict[str, str] = {}
+    for each in values or ():
+        name, equals, value = each.partition("=")
+        name = name.strip().replace("-", "_")
+        if not equals or not name:
+            raise InputError(f"{flag} {each} has no name or no value. Write {flag} NAME=VALUE.")
+        if name in found:
+            raise InputError(f"{flag} gives {name} twice. Keep one.")
+        found[name] = value.strip()
+    return found
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    sides = text.lower().replace("×", "x").split("x")
+    if len(sides) != 2 or not all(0 < len(side) < 9 and side.isdecimal() for side in sides):
+        raise InputError(f"--size {text} is not a size. Write WIDTHxHEIGHT, such as 304x240.")
+    from neuro_hw.events.recording import checked_size
+
+    return checked_size(*map(int, sides))
