@@ -1,0 +1,25 @@
+"""Norse's neuron steps on PyTorch, on any torch device."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from neuro_hw.backend import Backend, Engine, Options
+
+if TYPE_CHECKING:
+    from neuro_hw.program import Program
+
+
+def _prepare(program: Program, options: Options) -> Engine:
+    from neuro_hw.simulators.norse.engine import NorseEngine
+
+    return NorseEngine(program, **options.settings)
+
+
+BACKEND = Backend(
+    summary="Norse and PyTorch in float64 or float32, differentiable, on any torch device",
+    prepare=_prepare,
+    requires=("torch", "norse"),
+    install='pip install "norse>=1.1.0" "torch<2.16"',
+    settings=("dtype", "device"),
+)

@@ -1,0 +1,102 @@
+"""A projection's weights as a torch module with one parameter, `weight`.
+
+Calling a module gives the function from (batch, sources) to (batch, targets), so that a kernel is
+assembled once per forward pass and not once per step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from neuro_hw.weights import Conv, Dense, Sparse, Weights
+
+Operator = Callable[[torch.Tensor], torch.Tensor]
+
+
+def parameter(values: np.ndarray) -> torch.nn.Parameter:
+    return torch.nn.Parameter(torch.tensor(np.array(values, np.float64)))
+
+
+class DenseConnection(torch.nn.Module):
+    def __init__(self, weights: Dense) -> None:
+        super().__init__()
+        self.weight = parameter(weights.values)
+
+    def forward(self) -> Operator:
+        weight = self.weight
+        return lambda signal: functional.linear(signal, weight)
+
+
+class SparseConnection(torch.nn.Module):
+    def __init__(self, weights: Sparse) -> None:
+        super().__init__()
+        self.weight = parameter(weights.values)
+        self.targets = weights.shape[0]
+        entries = weights.matrix.tocoo()
+        self.register_buffer("pairs", torch.tensor(np.array(entries.coords, np.int64)))
+
+    def forward(self) -> Operator:
+        weight, (rows, columns) = self.weight, self.pairs
+        return lambda signal: signal.new_zeros(len(signal), self.targets).index_add(
+            1, rows, signal.index_select(1, columns) * weight
+        )
+
+
+class ConvConnection(torch.nn.Module):
+    """One weight per tap. Groups and dilation are read back from where the taps lie."""
+
+    def __init__(self, weights: Conv) -> None:
+        super().__init__()
+        self.weight = parameter(weights.values)
+        self.source_shape, self.stride = weights.source_shape, weights.stride
+        self.groups = _groups(weights)
+        group_size = weights.source_shape[0] // self.groups
+        places = [weights.target_channel, weights.source_channel % group_size]
+        self.kernel_shape = [weights.target_shape[0], group_size]
+        self.dilation: list[int] = []
+        self.padding: list[int] = []  # left, right, top, bottom
+        for axis, offsets in enumerate((weights.dy, weights.dx)):
+            first, last = int(offsets.min(initial=0)), int(offsets.max(initial=0))
+            dilation = int(np.gcd.reduce(offsets, initial=0)) or 1
+            places.append((offsets - first) // dilation)
+            self.kernel_shape.append((last - first) // dilation + 1)
+            self.dilation.append(dilation)
+            reach = (weights.target_shape[axis + 1] - 1) * self.stride[axis] + last + 1
+            self.padding[:0] = [-first, reach - weights.source_shape[axis + 1]]  # negative crops
+        self.register_buffer("places", torch.tensor(np.array(places, np.int64)))
+
+    def forward(self) -> Operator:
+        kernel = self.weight.new_zeros(self.kernel_shape)
+        kernel = kernel.index_put(tuple(self.places), self.weight, accumulate=True)
+
+        def convolve(signal: torch.Tensor) -> torch.Tensor:
+            image = functional.pad(signal.reshape(-1, *self.source_shape), self.padding)
+            return functional.conv2d(
+                image, kernel, stride=self.stride, dilation=self.dilation, groups=self.groups
+            ).flatten(1)
+
+        return convolve
+
+
+def _groups(weights: Conv) -> int:
+    """The most channel groups that no tap crosses."""
+    sources, targets = weights.source_shape[0], weights.target_shape[0]
+    return next(
+        count
+        for count in range(min(sources, targets), 0, -1)
+        if sources % count == targets % count == 0
+        and np.array_equal(
+            weights.source_channel // (sources // count),
+            weights.target_channel // (targets // count),
+        )
+    )
+
+
+def connection(weights: Weights) -> torch.nn.Module:
+    if isinstance(weights, Dense):
+        return DenseConnection(weights)
+    return SparseConnection(weights) if isinstance(weights, Sparse) else ConvConnection(weights)
