@@ -1,0 +1,99 @@
+"""The plain interpreter against the float backends, on random graphs."""
+
+import nir
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from interpreter import Interpreter, unnest
+from random_graphs import examples, grow, shuffled
+
+import neuro_hw as nh
+
+FULL = 1000
+
+
+def run(example, graph, backend, record):
+    with nh.compile(graph, backend, dt=example.dt, reset=example.reset) as model:
+        return model.run(example.inputs, record)
+
+
+def steps_before_tie(plain, result):
+    """All steps, or those before the first differing spikes, which must then be a tie."""
+    thresholds = {
+        name: getattr(node, "v_threshold", getattr(node, "threshold", None))
+        for name, node in plain.nodes.items()
+    }
+    spiking = [name for name, threshold in thresholds.items() if threshold is not None]
+    for step in range(result.steps):
+        ties = []
+        for name in spiking:
+            wrong = result[name].dense()[step] != plain.outputs[name][step]
+            gaps = abs(plain.peaks[name][step] - thresholds[name])[wrong]
+            scale = abs(thresholds[name][wrong])
+            ties += list(gaps <= 1e-9 * np.where(scale, scale, 1))
+        if ties:
+            assert any(ties), f"spikes differ in step {step}"  # the others may follow from it
+            return step
+    return result.steps
+
+
+def assert_agrees(example, backend):
+    """Returns whether the run ended in a tie."""
+    plain = Interpreter(example.graph, example.dt, example.reset).run(example.inputs)
+    expected = {name: plain.outputs[name] for name in (*plain.neurons, *example.graph.outputs)}
+    for name in plain.neurons:
+        if not isinstance(plain.nodes[name], nir.Threshold):
+            expected[f"{name}:voltage"] = plain.voltages[name]
+        if hasattr(plain.nodes[name], "tau_syn"):
+            expected[f"{name}:current"] = plain.currents[name]
+    result = run(example, example.graph, backend, list(expected))
+    steps = steps_before_tie(plain, result)
+    for name, values in expected.items():
+        tolerance = 1e-9 * max(1, abs(values[:steps]).max(initial=0))
+        np.testing.assert_allclose(
+            result[name].dense()[:steps], values[:steps], 0, tolerance, err_msg=name
+        )
+    return steps < result.steps
+
+
+@pytest.mark.parametrize(("backend", "quick"), [("native", 100), ("norse", 60), ("brian2", 12)])
+def test_backend_agrees_with_the_interpreter(backend, quick, thorough):
+    if backend != "native":
+        pytest.importorskip(backend)
+    tied = []
+
+    @settings(max_examples=FULL if thorough else quick)
+    @given(examples)
+    def agrees(example):
+        tied.append(assert_agrees(example, backend))
+
+    agrees()
+    print(f"{backend}: {len(tied)} graphs, {sum(tied)} ended in a tie")
+    assert np.mean(tied) < 0.1
+
+
+def test_order_of_nodes_and_edges_changes_nothing(thorough):
+    @settings(max_examples=FULL if thorough else 40)
+    @given(examples)
+    def same(example):
+        names = Interpreter(example.graph, example.dt).neurons
+        record = [*names, *(f"{name}:voltage" for name in names)]
+        twin = shuffled(example.graph, np.random.default_rng(example.seed))
+        first, second = (run(example, each, "native", record) for each in (example.graph, twin))
+        assert first.signals == second.signals
+
+    same()
+
+
+def test_the_graphs_cover_every_node_type_and_feature():
+    kinds, seen = set(), set()
+    for seed in range(60):
+        example = grow(seed, layers=3, links=3, binary=True, reset="value")
+        nodes = [*example.graph.nodes.values(), *unnest(example.graph)[0].values()]
+        kinds |= {type(node) for node in nodes}
+        plain = Interpreter(example.graph, example.dt)
+        seen |= {"self loop" if a == b else "long loop" for a, b in plain.held}
+        seen |= {"mixed delays" for n in nodes if isinstance(n, nir.Delay) and np.ptp(n.delay)}
+    public = {each for each in vars(nir).values() if isinstance(each, type)}
+    assert {each for each in public if issubclass(each, nir.NIRNode)} - kinds == {nir.NIRNode}
+    assert seen == {"self loop", "long loop", "mixed delays"}
