@@ -1,9 +1,13 @@
 """Which populations stay on the host, because a chip takes only spikes."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+from neuro_hw import registry
+from neuro_hw.backend import Options, Probe
 from neuro_hw.errors import UnsupportedError
 from neuro_hw.program import Input, Program
+from neuro_hw.signals import Signal, Trace
 
 
 def split_host(program: Program) -> tuple[Program | None, Program]:
@@ -34,12 +38,12 @@ def split_host(program: Program) -> tuple[Program | None, Program]:
 
     on_host = tuple(each for each in program.populations if each.name in hosted)
     crossing = [each for each in program.projections if each.target not in hosted]
-    handed_over = {each.source for each in crossing}
+    leaving = {each.source for each in crossing}
     chip = replace(
         program,
         inputs=(
             *(each for each in program.inputs if not each.graded),
-            *(Input(each.name, each.shape) for each in on_host if each.name in handed_over),
+            *(Input(each.name, each.shape) for each in on_host if each.name in leaving),
         ),
         populations=tuple(each for each in program.populations if each.name not in hosted),
         projections=tuple(crossing),
@@ -50,6 +54,41 @@ def split_host(program: Program) -> tuple[Program | None, Program]:
         return None, chip
     inward = tuple(each for each in program.projections if each.target in hosted)
     return replace(program, populations=on_host, projections=inward, outputs=(), readouts={}), chip
+
+
+def handed_over(host: Program, chip: Program) -> list[Probe]:
+    return [Probe(each.name) for each in host.populations if each.name in chip.layers]
+
+
+def chip_inputs(
+    chip: Program, inputs: Mapping[str, Signal], from_host: Mapping[Probe, Signal]
+) -> dict[str, Signal]:
+    return {
+        each.name: inputs[each.name] if each.name in inputs else from_host[Probe(each.name)]
+        for each in chip.inputs
+    }
+
+
+def chip_calibration(
+    program: Program, host: Program | None, chip: Program, options: Options
+) -> Options:
+    """The options with each calibration sample as the chip gets it, after the host's layers."""
+    if host is None or not options.calibration:
+        return options
+    engine = registry.backend("native").prepare(host, Options())
+    samples = []
+    for sample in options.calibration:
+        if steps := max(signal.steps for signal in sample.values()):
+            # One Program serves every sample, so those of zeros and ones are real-valued too.
+            inputs = {
+                name: Trace(signal.dense().astype(float)) if program.is_graded(name) else signal
+                for name, signal in sample.items()
+            }
+            session = engine.start(handed_over(host, chip))
+            samples.append(chip_inputs(chip, inputs, session.advance(inputs, steps)))
+            session.close()
+    engine.close()
+    return replace(options, calibration=samples)
 
 
 def host_note(host: Program) -> str:

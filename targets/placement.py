@@ -13,21 +13,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from neuro_hw.cost.chip import Mesh
+
 MAX_CUTS = 512  # past this many parts, cores keep their order within a part, to stay quick
 WEIGHT_LEVELS = 1000  # METIS takes whole edge weights
-
-
-@dataclass(frozen=True)
-class Mesh:
-    """One chip's grid of tiles."""
-
-    width: int
-    height: int
-    cores_per_tile: int = 1
-
-    @property
-    def cores(self) -> int:
-        return self.width * self.height * self.cores_per_tile
 
 
 @dataclass(frozen=True, eq=False)

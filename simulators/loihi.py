@@ -1,0 +1,25 @@
+"""The Loihi image on our event-driven emulator."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from neuro_hw.backend import Backend, Engine, Options
+
+if TYPE_CHECKING:
+    from neuro_hw.program import Program
+
+
+def prepare(program: Program, options: Options) -> Engine:
+    from neuro_hw.simulators import loihi_engine
+    from neuro_hw.simulators.engine import loihi_runner
+
+    return loihi_engine.prepare(program, options, loihi_runner)
+
+
+BACKEND = Backend(
+    summary="the Loihi image on a fast emulator of the chip's integers",
+    prepare=prepare,
+    chip="loihi2",
+    settings=("weight_bits",),
+)

@@ -1,0 +1,90 @@
+"""A Program on a runner of Loihi images. The `loihi` and `lava` backends differ only in that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from neuro_hw.backend import Engine, Options, Probe, Session
+from neuro_hw.cost.meter import Floorplan, Meter
+from neuro_hw.cost.usage import Usage
+from neuro_hw.program import Program
+from neuro_hw.signals import Signal, join
+from neuro_hw.simulators.hosted import prepare_hosted
+from neuro_hw.simulators.loihi_readings import Reading
+from neuro_hw.targets.loihi.compiler import compile_loihi
+from neuro_hw.targets.loihi.image import Runner
+
+# The meter needs every group's spikes, so a run goes in chunks that hold about this many.
+CHUNK_SPIKES = 2**20
+FIRST_CHUNK_UPDATES = 2**24
+
+
+def prepare(program: Program, options: Options, runner: Runner) -> Engine:
+    return prepare_hosted(program, options, partial(LoihiEngine, runner=runner))
+
+
+class LoihiEngine(Engine):
+    def __init__(self, program: Program, options: Options, runner: Runner) -> None:
+        self.compiled = compiled = compile_loihi(program, options)
+        self.notes, self.lags = compiled.notes, compiled.lags
+        self.cores, self.exact = compiled.cores, compiled.exact
+        self.floorplan: Floorplan = compiled.floorplan()
+        self.raw = runner(compiled.image)
+        self.concurrent = self.raw.concurrent
+
+    @cached_property
+    def first_chunk(self) -> int:
+        neurons = sum(each.size for each in self.compiled.image.groups)
+        return max(FIRST_CHUNK_UPDATES // max(neurons, 1), 1)
+
+    def start(self, probes: Sequence[Probe]) -> Session:
+        return _LoihiSession(self, probes)
+
+    def close(self) -> None:
+        self.raw.close()
+
+
+class _LoihiSession(Session):
+    def __init__(self, engine: LoihiEngine, probes: Sequence[Probe]) -> None:
+        compiled = engine.compiled
+        self._probes = probes
+        self._readings = {
+            probe: Reading(compiled, probe)
+            for probe in probes
+            if probe.quantity != "output" or compiled.program.is_graded(probe.population)
+        }
+        self._spikes = [Probe(each.name) for each in compiled.image.groups]
+        states = dict.fromkeys(each.source for each in self._readings.values())
+        self._meter = Meter(engine.floorplan)
+        self._chunk = engine.first_chunk
+        self._raw = engine.raw.start([*self._spikes, *states])
+
+    def advance(self, inputs: Mapping[str, Signal], steps: int) -> dict[Probe, Signal]:
+        parts: dict[Probe, list[Signal]] = {probe: [] for probe in self._probes}
+        start = 0
+        while start < steps:
+            length = min(self._chunk, steps - start)
+            window = {name: each.window(start, start + length) for name, each in inputs.items()}
+            raw = self._raw.advance(window, length)
+            spikes = {probe.population: raw[probe] for probe in self._spikes}
+            self._meter.feed(window | spikes, length)
+            for probe, found in parts.items():
+                reading = self._readings.get(probe)
+                found.append(reading.read(raw) if reading else raw[probe])
+            start += length
+            fired = sum(each.count for each in spikes.values())
+            ceiling = max(self._chunk, 4 * length)
+            self._chunk = min(max(length * CHUNK_SPIKES // (fired + 1), 1), ceiling)
+        return {probe: join(found) for probe, found in parts.items()}
+
+    def activity(self, population: str) -> np.ndarray:
+        return self._raw.activity(population)
+
+    def usage(self) -> Usage:
+        return self._meter.usage()
+
+    def close(self) -> None:
+        self._raw.close()

@@ -1,0 +1,76 @@
+"""Turns a group's raw u and v back into its population's current and voltage."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from neuro_hw.backend import Probe
+from neuro_hw.program import Population
+from neuro_hw.signals import Signal, Spikes, Trace
+from neuro_hw.targets.loihi.compiler import Compiled
+from neuro_hw.targets.loihi.subtract import subtracts
+
+
+class Reading:
+    """One real-valued probe of one run, chunk after chunk."""
+
+    def __init__(self, compiled: Compiled, probe: Probe) -> None:
+        name = probe.population
+        population = compiled.program.layers[name]
+        assert isinstance(population, Population)
+        self._population = population
+        self._scale, self._constants = compiled.layers[name].scale, compiled.constants[name]
+        self._wants_current = probe.quantity == "current"
+        self._until_zero = compiled.lags[name]
+        self._last_voltage = self._last_drop = np.zeros((1, *population.shape))
+        in_current = self._wants_current or subtracts(population)
+        self.source = Probe(name, "current" if in_current else "voltage")
+
+    def read(self, raw: Mapping[Probe, Signal]) -> Trace:
+        population = self._population
+        values, spikes = raw[self.source].dense(), raw[Probe(population.name)]
+        assert isinstance(spikes, Spikes)
+        if self.source.quantity == "voltage":
+            values = self._voltage(values, spikes)
+        else:
+            values = self._charge(values)
+            if subtracts(population):
+                values = self._from_membrane(values, spikes)
+            if self._wants_current:
+                gain = population.voltage_gain
+                values = np.divide(values, gain, out=np.zeros(values.shape), where=gain != 0)
+        self._until_zero -= len(values)
+        return Trace(values)
+
+    def _voltage(self, raw: np.ndarray, spikes: Spikes) -> np.ndarray:
+        scale, population = self._scale, self._population
+        if scale.quantum > 1:  # drop the residue that an exact population is built to ignore
+            raw = np.ceil((raw - scale.margin) / scale.quantum) * scale.quantum
+        voltage = raw / scale.gain + scale.offset
+        if population.spiking and (scale.offset != population.reset_value).any():
+            flat = voltage.reshape(len(voltage), -1)
+            flat[spikes.step, spikes.index] = population.flat(population.reset_value)[spikes.index]
+        return voltage
+
+    def _charge(self, raw: np.ndarray) -> np.ndarray:
+        """What the network's current adds to its voltage in each step."""
+        charge = raw + self._constants.shift
+        if 0 <= self._until_zero < len(charge):
+            charge[self._until_zero] -= self._constants.kick
+        charge[: max(self._until_zero, 0)] = 0
+        return charge / self._scale.gain
+
+    def _from_membrane(self, membrane: np.ndarray, spikes: Spikes) -> np.ndarray:
+        """With subtraction u holds the voltage before the reset, and the charge is its rise."""
+        population = self._population
+        drop = spikes.dense() * population.threshold
+        late = population.reset == "subtract-late"
+        voltage = membrane if late else membrane - drop
+        if not self._wants_current:
+            return voltage
+        before = np.concatenate([self._last_voltage, voltage[:-1]])
+        dropped = np.concatenate([self._last_drop, drop[:-1]]) if late else 0
+        self._last_voltage, self._last_drop = voltage[-1:], drop[-1:]
+        return membrane - population.voltage_retention * before - population.drift + dropped

@@ -1,0 +1,124 @@
+"""Builds the image: groups from quantised populations, and legal blocks from integer weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import scipy.sparse as sp
+
+from neuro_hw.cost.chip import Chip
+from neuro_hw.program import Input, Layer, Program
+from neuro_hw.targets.loihi.constants import Constants
+from neuro_hw.targets.loihi.image import DECAY_UNIT, DELAY_MAX, WEIGHT_EXP_MAX, Block, Group, Image
+from neuro_hw.targets.loihi.quantise import Quantised, mantissa_max
+from neuro_hw.targets.loihi.rows import identity, without_zeros
+from neuro_hw.targets.retime import transit
+from neuro_hw.weights import Dense, Sparse, Weights
+
+
+def assemble(
+    program: Program,
+    layers: Mapping[str, Quantised],
+    constants: Mapping[str, Constants],
+    lags: dict[str, int],
+    chip: Chip,
+) -> Image:
+    builder = _Builder(program, chip)
+    for each in program.populations:
+        layer, fixed = layers[each.name], constants[each.name]
+        arrays = layer.du, layer.dv, fixed.bias_mant, fixed.bias_exp, layer.scale.vth
+        builder.layers[each.name] = Group(each.name, each.shape, *map(np.int32, arrays))
+    for each in program.populations:
+        for edge, weights in zip(program.into(each.name), layers[each.name].weights, strict=True):
+            builder.connect(edge.source, each.name, weights, transit(edge, lags))
+        fixed = constants[each.name]
+        for timer, schedule in ((builder.clock, fixed.latches), (builder.starter, fixed.pulses)):
+            for step, values in schedule.items():
+                builder.connect(timer(), each.name, _column(each, values), lags[each.name] + step)
+    groups = tuple(each for each in builder.layers.values() if isinstance(each, Group))
+    return Image(program.inputs, groups, tuple(builder.blocks))
+
+
+def split_weights(values: np.ndarray, top: int) -> Iterator[tuple[np.ndarray, int]]:
+    """Mantissas up to `top`, and exponents, whose synapses add up to whole weights of any size.
+
+    A block of mixed signs loses its lowest bit, so unless that bit is spare, each sign gets its
+    own block. That adds no synapse. A weight too wide for one mantissa gets a coarse and a fine.
+    """
+    size = np.abs(values)
+    if not size.any():
+        return
+    common = int(np.bitwise_or.reduce(size, axis=None))
+    spare = (common & -common).bit_length() - 1
+    exponent = max(int(size.max()).bit_length() - top.bit_length(), 0)
+    mixed = values.min() < 0 < values.max()
+    if exponent + mixed <= spare and exponent <= WEIGHT_EXP_MAX:
+        yield values >> exponent, exponent
+    elif mixed:
+        yield from split_weights(np.maximum(values, 0), top)
+        yield from split_weights(np.minimum(values, 0), top)
+    else:
+        exponent = min(exponent, WEIGHT_EXP_MAX)
+        coarse = np.sign(values) * np.where(size > top, np.minimum(size >> exponent, top), 0)
+        yield coarse, exponent
+        yield from split_weights(values - (coarse << exponent), top)
+
+
+def _column(target: Layer, values: np.ndarray) -> Weights:
+    column = target.flat(values)[:, None]
+    return (
+        Dense(column)
+        if 2 * np.count_nonzero(column) > target.size
+        else Sparse(sp.csr_array(column))
+    )
+
+
+class _Builder:
+    def __init__(self, program: Program, chip: Chip) -> None:
+        self.layers: dict[str, Input | Group] = {each.name: each for each in program.inputs}
+        self.blocks: list[Block] = []
+        self._taken = set(program.layers)
+        self._helpers: dict[str, str] = {}
+        self._top = mantissa_max(chip)
+        self._reach = min(DELAY_MAX, chip.limits["max_delay"]) + 1
+
+    def connect(self, source: str, target: str, weights: Weights, steps: int) -> None:
+        """Let spikes take `steps` steps, through a chain of relays if one synapse cannot."""
+        if not weights.values.any():
+            return
+        relays, delay = divmod(steps - 1, self._reach)
+        last = source
+        for number in range(1, relays + 1):
+            label = f"{source} (relay, {number * self._reach} steps later)"
+            if label not in self._helpers:
+                relay = self._add_helper(label, self.layers[source].shape, bias=0)
+                ones = identity(self.layers[source])
+                self.connect(last, relay, ones.with_values(np.int64(ones.values)), self._reach)
+            last = self._helpers[label]
+        for mantissas, exponent in split_weights(weights.values, self._top):
+            part = without_zeros(weights.with_values(mantissas.astype(np.int32)))
+            self.blocks.append(Block(last, target, part, exponent, delay))
+
+    def clock(self) -> str:
+        """A neuron that fires at every step."""
+        return self._helpers.get("(clock)") or self._add_helper("(clock)", (1,), bias=1)
+
+    def starter(self) -> str:
+        """A neuron that fires at step 0, and that the clock silences from then on."""
+        if "(starter)" not in self._helpers:
+            name = self._add_helper("(starter)", (1,), bias=1)
+            self.connect(self.clock(), name, Dense(np.array([[-1]])), 1)
+        return self._helpers["(starter)"]
+
+    def _add_helper(self, label: str, shape: tuple[int, ...], bias: int) -> str:
+        """Neurons without memory that fire on any positive input."""
+        name = label
+        while name in self._taken:
+            name += "'"
+        self._taken.add(name)
+        self._helpers[label] = name
+        values = DECAY_UNIT - 1, DECAY_UNIT - 1, bias, 0, 0
+        arrays = (np.full((1,) * len(shape), each, np.int32) for each in values)
+        self.layers[name] = Group(name, shape, *arrays)
+        return name

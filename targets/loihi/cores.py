@@ -1,0 +1,220 @@
+"""Which neurons sit on which core, and what that takes of each core's resources."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from neuro_hw.cost.chip import Chip
+from neuro_hw.cost.floorplan import Wiring
+from neuro_hw.targets.loihi.image import DECAY_UNIT, Block, Group, Image
+from neuro_hw.weights import Conv, Dense, Weights
+
+NEURON_BYTES = 8  # u, v and the bias
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    """A group seen as (channels, rows, columns), and cut into boxes along each of those axes.
+
+    Boxes keep a convolution's traffic local, and let it be counted without unrolling the kernel.
+    """
+
+    parts: tuple[np.ndarray, np.ndarray, np.ndarray]  # by axis: the part that each index is in
+    cores: np.ndarray  # (channel parts, row parts, column parts): each box's core
+
+    @property
+    def view(self) -> tuple[int, ...]:
+        return tuple(map(len, self.parts))
+
+    def core_of(self) -> np.ndarray:
+        """By neuron, flat."""
+        channels, rows, columns = self.parts
+        return self.cores.astype(np.int32)[:, :, columns][:, rows][channels].ravel()
+
+    def sizes(self) -> np.ndarray:
+        """The neurons in each box."""
+        return np.einsum("i,j,k->ijk", *map(np.bincount, self.parts))
+
+    def keeps_kernel(self, weights: Weights) -> bool:
+        return isinstance(weights, Conv) and weights.target_shape == self.view
+
+
+def synapses_by_core(weights: Weights, tiling: Tiling, cores: int) -> sp.csr_array:
+    """(source neurons, cores): how many synapses a spike reaches on each core."""
+    shape = weights.shape[1], cores
+    if isinstance(weights, Conv) and tiling.keeps_kernel(weights):
+        return _kernel_synapses(weights, tiling, shape)
+    core_of = tiling.core_of()
+    if isinstance(weights, Dense):
+        order = np.argsort(core_of, kind="stable")
+        used, starts = np.unique(core_of[order], return_index=True)
+        counts = np.add.reduceat((weights.matrix != 0)[order], starts, dtype=np.int32)
+        place, source = np.nonzero(counts)
+        return sp.csr_array((counts[place, source], (source, used[place])), shape)
+    pairs = weights.to_sparse().tocoo()
+    return sp.csr_array((np.ones(pairs.nnz, np.int32), (pairs.col, core_of[pairs.row])), shape)
+
+
+def _kernel_synapses(conv: Conv, tiling: Tiling, shape: tuple[int, int]) -> sp.csr_array:
+    """Whether a tap reaches a box is a question of rows times one of columns, so this factors."""
+    conv = conv.select(conv.values != 0)
+    channels, height, width = conv.source_shape
+    links, link = np.unique(
+        tiling.parts[0][conv.target_channel] * channels + conv.source_channel, return_inverse=True
+    )
+    (dys, dy), (dxs, dx) = (np.unique(each, return_inverse=True) for each in (conv.dy, conv.dx))
+    taps = np.zeros((len(links), len(dys), len(dxs)), np.float32)
+    np.add.at(taps, (link, dy, dx), 1)
+    y, row_part, down = _reach(dys, conv.stride[0], height, tiling.parts[1])
+    x, column_part, across = _reach(dxs, conv.stride[1], width, tiling.parts[2])
+    part, channel = np.divmod(links, channels)
+    index = np.int32 if max(shape) < 2**31 else np.int64
+    pixel = (y[:, None] * width + x).astype(index)
+    source = (channel * height * width).astype(index)[:, None, None] + pixel
+    core = tiling.cores.astype(index)[:, :, column_part][:, row_part][part]
+    counts = (down @ taps @ across.T).astype(np.int32)
+    live = counts > 0
+    return sp.csr_array((counts[live], (source[live], core[live])), shape)
+
+
+def _reach(
+    offsets: np.ndarray, stride: int, sources: int, part_of: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Along one axis: the pairs of source index and target part that meet, and by which offsets."""
+    source = np.arange(len(part_of))[:, None] * stride + offsets
+    target, offset = np.nonzero((source >= 0) & (source < sources))
+    parts = len(part_of)
+    pairs, pair = np.unique(source[target, offset] * parts + part_of[target], return_inverse=True)
+    meets = np.zeros((len(pairs), len(offsets)), np.float32)
+    meets[pair, offset] = 1
+    return pairs // parts, pairs % parts, meets
+
+
+def wiring_into(image: Image, name: str, tiling: Tiling, cores: int) -> list[Wiring]:
+    """One Wiring for each source of a group."""
+    totals: dict[str, sp.csr_array] = {}
+    for block in image.into(name):
+        part = synapses_by_core(block.weights, tiling, cores)
+        totals[block.source] = totals[block.source] + part if block.source in totals else part
+    return [Wiring(source, name, synapses) for source, synapses in totals.items()]
+
+
+def by_source(wiring: list[Wiring]) -> dict[str, sp.csr_array]:
+    totals: dict[str, sp.csr_array] = {}
+    for source, _, synapses in wiring:
+        totals[source] = totals[source] + synapses if source in totals else synapses
+    return totals
+
+
+def input_axons(wiring: list[Wiring], cores: int) -> np.ndarray:
+    """A core takes one axon for each neuron that it listens to."""
+    counts = (np.bincount(each.indices, minlength=cores) for each in by_source(wiring).values())
+    return sum(counts, np.zeros(cores, np.int64))
+
+
+def output_axons(wiring: list[Wiring], tilings: Mapping[str, Tiling], cores: int) -> np.ndarray:
+    """A neuron takes one axon for each core that it sends to."""
+    total = np.zeros(cores)
+    for source, synapses in by_source(wiring).items():
+        if source in tilings:
+            total += np.bincount(tilings[source].core_of(), np.diff(synapses.indptr), cores)
+    return total.astype(np.int64)
+
+
+def synapse_bytes(blocks: list[Block], tiling: Tiling, cores: int, chip: Chip) -> np.ndarray:
+    """A synapse takes weight, delay and index bits. A core stores a kernel's taps only once.
+
+    Where it is smaller, a block is stored dense: with its zeros, but without indices.
+    """
+    index_bits = (chip.limits["neurons_per_core"] - 1).bit_length()
+    neurons = np.bincount(tiling.cores.ravel(), tiling.sizes().ravel(), cores)
+    bits = np.zeros(cores)
+    for block in blocks:
+        weights = block.weights
+        own = min(chip.limits["weight_bits"], 8) + int(block.delay).bit_length()
+        if isinstance(weights, Conv) and tiling.keeps_kernel(weights):
+            parts = tiling.parts[0][weights.target_channel]
+            taps = np.bincount(parts, weights.values != 0, len(tiling.cores))
+            by_box = np.repeat(taps, tiling.cores[0].size)
+            bits += np.bincount(tiling.cores.ravel(), by_box, cores) * (own + index_bits)
+        else:
+            reached = synapses_by_core(weights, tiling, cores)
+            sparse = np.bincount(reached.indices, reached.data, cores) * (own + index_bits)
+            dense = np.bincount(reached.indices, minlength=cores) * neurons * own
+            bits += np.minimum(sparse, dense)
+    return np.ceil(bits / 8).astype(np.int64)
+
+
+def delay_slots(blocks: list[Block], chip: Chip) -> int:
+    """The length of each neuron's ring of pending input: a power of 2 past the longest transit."""
+    longest = max((block.delay for block in blocks), default=0)
+    return max(2 ** math.ceil(math.log2(max(longest, 0) + 2)), chip.limits.get("delay_slots", 1))
+
+
+def profile_keys(group: Group) -> dict[str, np.ndarray]:
+    """By the name of the limit on it: what neurons on one core must share."""
+    return {
+        "decay_profiles": group.du.astype(np.int64) * DECAY_UNIT + group.dv,
+        "threshold_profiles": group.vth.astype(np.int64),
+    }
+
+
+def profiles(
+    groups: list[Group], tilings: Mapping[str, Tiling], limit: str, cores: int
+) -> np.ndarray:
+    """How many different decays, or thresholds, each core holds."""
+    pairs = [np.zeros(0, np.int64)]
+    for group in groups:
+        keys, tiling = profile_keys(group)[limit], tilings[group.name]
+        if keys.size == 1:
+            pairs.append(keys.item() * cores + tiling.cores.ravel())
+        else:
+            pairs.append(np.unique(group.flat(keys) * cores + tiling.core_of()))
+    return np.bincount(np.unique(np.concatenate(pairs)) % max(cores, 1), minlength=cores)
+
+
+def capacities(chip: Chip) -> dict[str, int]:
+    """A core's limits, by the names that `loads` uses."""
+    names = (
+        *("neurons_per_core", "synapse_memory_bytes", "core_memory_bytes", "delay_slots"),
+        *("input_axons", "output_axons", "decay_profiles", "threshold_profiles"),
+    )
+    limits = {name: chip.limits[name] for name in names if name in chip.limits}
+    if "delay_slots" in limits:
+        limits["delay_slots"] *= limits["neurons_per_core"]
+    return limits
+
+
+def loads(
+    image: Image, tilings: Mapping[str, Tiling], cores: int, chip: Chip
+) -> dict[str, np.ndarray]:
+    """What the groups in `tilings` take of each core, for each limit that the chip has.
+
+    Output axons count only what goes to those groups.
+    """
+    groups = [each for each in image.groups if each.name in tilings]
+    neurons, memory, slots = np.zeros((3, cores), np.int64)
+    for name, tiling in tilings.items():
+        blocks = image.into(name)
+        np.add.at(neurons, tiling.cores, tiling.sizes())
+        np.maximum.at(slots, tiling.cores, delay_slots(blocks, chip))
+        memory += synapse_bytes(blocks, tiling, cores, chip)
+    found = {
+        "neurons_per_core": neurons,
+        "synapse_memory_bytes": memory,
+        "core_memory_bytes": memory + NEURON_BYTES * neurons,
+        "delay_slots": slots * neurons,
+    }
+    limits = capacities(chip)
+    for limit in limits.keys() & {"decay_profiles", "threshold_profiles"}:
+        found[limit] = profiles(groups, tilings, limit, cores)
+    if limits.keys() & {"input_axons", "output_axons"}:
+        wiring = [w for name, t in tilings.items() for w in wiring_into(image, name, t, cores)]
+        found["input_axons"] = input_axons(wiring, cores)
+        found["output_axons"] = output_axons(wiring, tilings, cores)
+    return {limit: found[limit] for limit in limits}

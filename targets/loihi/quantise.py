@@ -1,0 +1,175 @@
+"""Rounds a Program to the chip's integers, and says what that changed.
+
+Everything here is a pure function of the Program, so training can use it between steps.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from neuro_hw.backend import Options
+from neuro_hw.cost.chip import Chip, load_chip
+from neuro_hw.errors import InputError
+from neuro_hw.program import Population, Program, compact
+from neuro_hw.targets.loihi.image import DECAY_UNIT, WEIGHT_MAX
+from neuro_hw.targets.loihi.ranges import Swing, calibrate
+from neuro_hw.targets.loihi.rows import scale_rows
+from neuro_hw.targets.loihi.scales import UNIT, Precision, Scale, choose_scale
+from neuro_hw.targets.loihi.subtract import without_subtraction
+from neuro_hw.weights import Weights
+
+DEFAULT_CHIP = "loihi2"
+WEIGHT_BITS = (None, 8, 15)
+TOLERABLE_ERROR = 0.01  # of one synapse a weight, outside loops
+
+
+@dataclass(frozen=True, eq=False)
+class Quantised:
+    """One population in the chip's integers."""
+
+    scale: Scale
+    du: np.ndarray
+    dv: np.ndarray
+    weights: tuple[Weights, ...]  # of `program.into(name)`, in units of the smallest weight
+    weight_error: float  # root mean square, relative to that of the weights
+    decay_error: float  # the largest change to a retention
+
+
+def chip_of(options: Options) -> Chip:
+    chip = options.chip or load_chip(DEFAULT_CHIP)
+    if chip.family != "loihi":
+        raise InputError(
+            f"The chip {chip.name!r} is not a Loihi. Choose loihi1, loihi2 or a profile of your "
+            'own with family = "loihi".'
+        )
+    return chip
+
+
+def mantissa_max(chip: Chip) -> int:
+    return min(WEIGHT_MAX, 2 ** min(chip.limits["weight_bits"], 8) - 1)
+
+
+def round_decays(population: Population) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest du and dv. The current always leaks a little, and the voltage never all."""
+    du = np.round((1 - population.current_retention) * DECAY_UNIT) - 1
+    dv = np.round((1 - population.voltage_retention) * DECAY_UNIT)
+    return tuple(np.clip(each, 0, DECAY_UNIT - 1).astype(np.int32) for each in (du, dv))  # type: ignore[return-value]
+
+
+def retentions(du: np.ndarray, dv: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return 1 - (du + 1) / DECAY_UNIT, 1 - dv / DECAY_UNIT
+
+
+def round_weights(values: np.ndarray, mantissa_max: int | None = None) -> np.ndarray:
+    """To whole numbers, or with `mantissa_max` to one such mantissa times a shared power of 2."""
+    step = 1
+    if mantissa_max and (heaviest := np.abs(values).max(initial=0)) > mantissa_max:
+        step = 2 ** math.ceil(math.log2(heaviest / (mantissa_max + 0.499)))
+    return np.round(values / step).astype(np.int64) * step
+
+
+def quantise(program: Program, options: Options) -> dict[str, Quantised]:
+    """The Program must be free of subtractive resets."""
+    bits = options.settings.get("weight_bits")
+    if isinstance(bits, bool) or bits not in WEIGHT_BITS:
+        raise InputError(
+            f"weight_bits is {bits!r}. Use 8 for one synapse a weight, 15 for a coarse and a fine "
+            "one, or leave it out to let the compiler choose."
+        )
+    top = mantissa_max(chip_of(options))
+    seen = calibrate(program, options.calibration)
+    sensitive = _feeding_loops(program)
+    layers = {}
+    for each in program.populations:
+        precision = Precision(top, fine=bits == 15 or each.name in sensitive)
+        if bits == 8:
+            precision = Precision(max(top - 1, 1), exponent_max=0)
+        layers[each.name] = _quantise(program, each, precision, seen.get(each.name))
+    return layers
+
+
+def _quantise(
+    program: Program, population: Population, precision: Precision, seen: Swing | None
+) -> Quantised:
+    scale = choose_scale(program, population, precision, seen)
+    factor = population.voltage_gain * population.current_gain * scale.gain / UNIT
+    wanted = [scale_rows(e.weights, factor, population) for e in program.into(population.name)]
+    fine = precision.fine or scale.quantum > 0 or bool(program.metadata.get("loihi_integers"))
+    weights = []
+    for each in wanted:
+        values = round_weights(each.values, None if fine else precision.mantissa_max)
+        if _error([each.values], [values]) > TOLERABLE_ERROR:
+            values = round_weights(each.values)
+        weights.append(each.with_values(values))
+    du, dv = round_decays(population)
+    asked = population.current_retention, population.voltage_retention
+    return Quantised(
+        scale,
+        du,
+        dv,
+        tuple(weights),
+        _error([each.values for each in wanted], [each.values for each in weights]),
+        max(float(np.abs(a - b).max()) for a, b in zip(asked, retentions(du, dv), strict=True)),
+    )
+
+
+def _error(wanted: list[np.ndarray], rounded: list[np.ndarray]) -> float:
+    power = sum(np.square(each).sum() for each in wanted)
+    noise = sum(np.square(a - b).sum() for a, b in zip(wanted, rounded, strict=True))
+    return math.sqrt(noise / power) if power else 0.0
+
+
+def _feeding_loops(program: Program) -> set[str]:
+    """The layers on a loop or upstream of one, where a single wrong spike can grow into many."""
+    number = {name: place for place, name in enumerate(program.layers)}
+    ends = np.array([(number[e.source], number[e.target]) for e in program.projections], np.int64)
+    sources, targets = ends.reshape(-1, 2).T
+    graph = sp.csr_array((np.ones(len(sources)), (sources, targets)), (len(number),) * 2)
+    _, component = connected_components(graph, connection="strong")
+    marked = np.zeros(len(number), bool)
+    marked[sources[component[sources] == component[targets]]] = True
+    while not marked[sources[marked[targets]]].all():
+        marked[sources[marked[targets]]] = True
+    return {name for name, place in number.items() if marked[place]}
+
+
+def as_carried(program: Program, options: Options | None = None) -> Program:
+    """The Program with the weights, retentions and thresholds that the chip really carries.
+
+    Populations and projections keep their names and places. A subtractive reset comes back as the
+    circuit that stands in for it. Run in floating point, the result lacks only the chip's
+    truncation of u and v at each step, and its rounding of biases.
+    """
+    program = without_subtraction(program)
+    layers = quantise(program, options or Options())
+    rounded = {name: iter(layer.weights) for name, layer in layers.items()}
+    targets = {each.name: each for each in program.populations}
+    projections = []
+    for edge in program.projections:
+        target = targets[edge.target]
+        gain = target.voltage_gain * target.current_gain * layers[edge.target].scale.gain
+        back = np.divide(UNIT, gain, out=np.zeros(gain.shape), where=gain != 0)
+        weights = scale_rows(next(rounded[edge.target]), back, target)
+        projections.append(replace(edge, weights=weights))
+    populations = tuple(_carried(each, layers) for each in program.populations)
+    return replace(program, populations=populations, projections=tuple(projections))
+
+
+def _carried(population: Population, layers: Mapping[str, Quantised]) -> Population:
+    layer = layers[population.name]
+    if layer.scale.quantum:
+        return population
+    current, voltage = retentions(layer.du, layer.dv)
+    threshold = compact(layer.scale.vth * UNIT / layer.scale.gain + layer.scale.offset)
+    return replace(
+        population,
+        current_retention=current,
+        voltage_retention=voltage,
+        threshold=threshold if population.spiking else None,
+    )

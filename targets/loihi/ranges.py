@@ -1,0 +1,88 @@
+"""How far a population's current and voltage may swing, from its weights or from sample input."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from neuro_hw import progress, registry
+from neuro_hw.backend import Options, Probe
+from neuro_hw.program import Population, Program
+from neuro_hw.signals import Signal
+from neuro_hw.targets.loihi.rows import row_sums
+
+HORIZON = 64  # steps for which every excitatory, or every inhibitory, source may fire unbroken
+READOUT_HORIZON = 256  # the same for a voltage that is read out and never resets
+HEADROOM = 3  # times the peak seen in calibration
+CHUNK_VALUES = 2**23
+
+
+@dataclass(frozen=True, eq=False)
+class Swing:
+    """The largest magnitudes, by neuron and in the voltage's unit, that must fit the chip."""
+
+    current: np.ndarray
+    voltage: np.ndarray
+
+
+def drive(program: Program, population: Population) -> tuple[np.ndarray, np.ndarray]:
+    """The most that synapses and biases can add to the current in a step, and take from it."""
+    up = down = np.zeros((1,) * len(population.shape))
+    for edge in program.into(population.name):
+        values = edge.weights.values
+        up = up + row_sums(edge.weights, np.maximum(values, 0), population)
+        down = down + row_sums(edge.weights, np.maximum(-values, 0), population)
+    for bias in population.biases:
+        up, down = up + np.maximum(bias.values, 0), down + np.maximum(-bias.values, 0)
+    gain = population.voltage_gain * population.current_gain
+    return np.maximum(gain * up, -gain * down), np.maximum(gain * down, -gain * up)
+
+
+def worst_swing(population: Population, up: np.ndarray, down: np.ndarray) -> Swing:
+    """A true bound for time constants within the horizon, and generous beyond it."""
+    build_up = _memory(population.current_retention, HORIZON)
+    current = np.maximum(up, down) * build_up + np.abs(population.drift)
+    if not population.spiking:
+        return Swing(current, current * _memory(population.voltage_retention, READOUT_HORIZON))
+    # Above the threshold a voltage may clip unharmed. Far below it, clipping only makes a silent
+    # neuron recover sooner, so there it is allowed for a quarter of the sources.
+    fall = down * build_up / 4 + np.maximum(-population.drift, 0)
+    return Swing(current, fall * _memory(population.voltage_retention, HORIZON))
+
+
+def _memory(retention: np.ndarray, horizon: int) -> np.ndarray:
+    return 1 / np.maximum(1 - retention, 1 / horizon)
+
+
+def calibrate(program: Program, samples: Sequence[Mapping[str, Signal]]) -> dict[str, Swing]:
+    """Run the samples in floating point. A population that they never reach is left out."""
+    if not samples or not program.populations:
+        return {}
+    probes = [
+        Probe(each.name, quantity)
+        for each in program.populations
+        for quantity in ("current", "voltage")
+    ]
+    peaks = {probe: np.zeros(program.layers[probe.population].shape) for probe in probes}
+    chunk = max(1, CHUNK_VALUES // sum(peak.size for peak in peaks.values()))
+    engine = registry.backend("native").prepare(program, Options())
+    for number, sample in enumerate(samples):
+        progress.report("Calibrating", number, len(samples))
+        steps = max((signal.steps for signal in sample.values()), default=0)
+        session = engine.start(probes)
+        for start in range(0, steps, chunk):
+            stop = min(start + chunk, steps)
+            window = {name: signal.window(start, stop) for name, signal in sample.items()}
+            for probe, trace in session.advance(window, stop - start).items():
+                np.maximum(peaks[probe], np.abs(trace.dense()).max(axis=0), out=peaks[probe])
+        session.close()
+    engine.close()
+    swings = {}
+    for each in program.populations:
+        current = peaks[Probe(each.name, "current")] * np.abs(each.voltage_gain)
+        if current.any():
+            voltage = peaks[Probe(each.name, "voltage")]
+            swings[each.name] = Swing(HEADROOM * (current + np.abs(each.drift)), HEADROOM * voltage)
+    return swings

@@ -1,0 +1,57 @@
+"""Arithmetic on the rows of a projection, one for each target neuron, that keeps kernels small."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from neuro_hw.program import Layer, compact
+from neuro_hw.weights import Conv, Dense, Sparse, Weights
+
+
+def row_sums(weights: Weights, values: np.ndarray, target: Layer) -> np.ndarray:
+    """The sum of `values`, one for each weight, by target neuron. It broadcasts to the shape.
+
+    At a kernel's border it is an upper bound for values of one sign, as if every tap were inside.
+    """
+    if isinstance(weights, Dense):
+        return values.sum(axis=1).reshape(target.shape)
+    if isinstance(weights, Sparse):
+        return np.bincount(rows_of(weights), values, target.size).reshape(target.shape)
+    sums = np.bincount(weights.target_channel, values, weights.target_shape[0])[:, None, None]
+    if weights.target_shape == target.shape:
+        return sums
+    return np.broadcast_to(sums, weights.target_shape).reshape(target.shape)
+
+
+def scale_rows(weights: Weights, factor: np.ndarray, target: Layer) -> Weights:
+    """A kernel stays one unless the factor differs within a channel."""
+    factor = compact(np.asarray(factor))
+    if factor.size == 1:
+        return weights.with_values(weights.values * factor.item())
+    flat = target.flat(factor)
+    if isinstance(weights, Dense):
+        return Dense(weights.matrix * flat[:, None])
+    if isinstance(weights, Conv):
+        by_channel = flat.reshape(weights.target_shape[0], -1)
+        if (by_channel == by_channel[:, :1]).all():
+            return weights.with_values(weights.values * by_channel[weights.target_channel, 0])
+        weights = Sparse(weights.to_sparse())
+    return weights.with_values(weights.values * flat[rows_of(weights)])
+
+
+def rows_of(weights: Sparse) -> np.ndarray:
+    return np.repeat(np.arange(weights.shape[0]), np.diff(weights.matrix.indptr))
+
+
+def identity(layer: Layer) -> Weights:
+    """A weight of 1 from each neuron of a layer to its twin."""
+    if len(layer.shape) != 3:
+        return Sparse(sp.eye_array(layer.size, format="csr"))
+    shape = layer.shape[0], layer.shape[1], layer.shape[2]
+    channels, centre = np.arange(shape[0]), np.zeros(shape[0], np.int64)
+    return Conv(shape, shape, (1, 1), channels, channels, centre, centre, np.ones(shape[0]))
+
+
+def without_zeros(weights: Weights) -> Weights:
+    if isinstance(weights, Conv):
+        return weights.select(weights.values != 0)
+    return Sparse(weights.to_sparse()) if isinstance(weights, Sparse) else weights

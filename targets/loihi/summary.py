@@ -1,0 +1,110 @@
+"""What the compiler did, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from neuro_hw.targets.loihi.cores import capacities, loads
+from neuro_hw.targets.loihi.image import DECAY_UNIT
+from neuro_hw.targets.loihi.subtract import subtracts, taps
+
+if TYPE_CHECKING:
+    from neuro_hw.program import Population
+    from neuro_hw.targets.loihi.compiler import Compiled
+    from neuro_hw.targets.loihi.quantise import Quantised
+
+
+def notes(compiled: Compiled) -> Iterator[str]:
+    for each in compiled.program.populations:
+        layer = compiled.layers[each.name]
+        if subtracts(each):
+            yield _subtraction(each)
+        if layer.scale.doubt:
+            yield f"{each.name!r} may not be exact: {layer.scale.doubt}."
+        elif not layer.scale.exact:
+            yield _rounding(each.name, layer)
+        if extra := _extra_synapses(compiled, each.name):
+            yield (
+                f"One synapse has too few bits for the weights into {each.name!r}, so they take a "
+                f"coarse and a fine one: {extra:,} more stored weights, and their synaptic events."
+            )
+        if compiled.constants[each.name].latches:
+            yield (
+                f"A clock neuron brings the bias of {each.name!r}, which must not act early. That "
+                "costs a synaptic event for each neuron and step."
+            )
+    added = [each for each in compiled.image.groups if each.name not in compiled.layers]
+    if added:
+        yield (
+            f"The chip holds {sum(each.size for each in added):,} more neurons than the network, "
+            "as relays for long delays or timers for biases. Its counts and cost include them."
+        )
+
+
+def _rounding(name: str, layer: Quantised) -> str:
+    words = f"{name!r} is rounded to the chip's integers."
+    if layer.weight_error > 1e-9:
+        words += f" Its weights change by {100 * layer.weight_error:.2g}% (RMS)."
+    if layer.decay_error > 1e-9:
+        words += f" Its decays change by up to {layer.decay_error:.2g} a step."
+    return words
+
+
+def _subtraction(population: Population) -> str:
+    words = (
+        f"The chip resets only to zero, so {population.name!r} keeps its membrane in the chip's "
+        "current and subtracts its threshold through a synapse onto itself."
+    )
+    if (population.voltage_retention == 1).any():
+        words += f" There it leaks 1/{DECAY_UNIT} a step, which in time moves spikes."
+    if taps(population) > 1:
+        words += f" Its synaptic current takes {taps(population)} delayed synapses for each weight."
+    return words
+
+
+def _extra_synapses(compiled: Compiled, name: str) -> int:
+    """How many more weights the blocks store than the projections hold, timers apart."""
+    timers = {"(clock)", "(starter)"}
+    blocks = [b for b in compiled.image.into(name) if b.source.rstrip("'") not in timers]
+    stored = sum(np.count_nonzero(each.weights.values) for each in blocks)
+    return int(stored - sum(np.count_nonzero(w.values) for w in compiled.layers[name].weights))
+
+
+def describe(compiled: Compiled) -> str:
+    layout, chip = compiled.layout, compiled.chip
+    used = loads(compiled.image, layout.tilings, layout.cores, chip)
+    memory = used["synapse_memory_bytes"]
+    lines = [
+        f"Chip: {chip.name}, {layout.cores:,} core(s) on {layout.placement.chips:,} chip(s)",
+        f"Synapse memory: {memory.sum():,} bytes in all",
+        f"Lag: {max(compiled.lags.values(), default=0)} step(s)",
+        "",
+        *_table(
+            [("Limit", "Fullest core", "Capacity")]
+            + [
+                (name, f"{used[name].max(initial=0):,}", f"{capacity:,}")
+                for name, capacity in capacities(chip).items()
+            ]
+        ),
+        "",
+    ]
+    rows = [("Layer", "Neurons", "Cores", "Lag", "Weight rounding error", "Decay rounding error")]
+    for group in compiled.image.groups:
+        layer = compiled.layers.get(group.name)
+        errors = "exact", "exact"
+        if layer and not layer.scale.exact:
+            errors = f"{layer.weight_error:.2g}", f"{layer.decay_error:.2g}"
+        cores = layout.tilings[group.name].cores.size
+        lag = str(compiled.lags.get(group.name, ""))
+        rows.append((group.name, f"{group.size:,}", f"{cores:,}", lag, *errors))
+    return "\n".join([*lines, *_table(rows), "", *compiled.notes]).rstrip()
+
+
+def _table(rows: list) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
