@@ -60,6 +60,13 @@ class InputFiles:
             for each in self._opened
         ]
 
+    def chunks(self) -> Iterator[Any] | None:
+        """For a network file that is fed one recording, what `Stream.feed` takes, in turn."""
+        if len(self._opened) != 1 or not self._event_files:
+            return None
+        name = self._names[0]
+        return ({name: chunk} if name else chunk for chunk in self.streams()[0])
+
     def whole(self) -> Any:
         loaded = [self._whole(each) for each in self._opened]
         if not loaded:
@@ -132,8 +139,7 @@ class InputFiles:
         if isinstance(opened, events.EventFile):
             ended_early = self._shared.stop is not None
             chunks = opened.chunks() if ended_early else iter([opened.read()])
-            # The notes are reported once, by the command.
-            return replace(events.Events.join(self._filtered(opened, chunks)), notes=())
+            return events.Events.join(self._filtered(opened, chunks))
         return opened if isinstance(opened, np.ndarray) else self._rows_in_window(opened)
 
     def _rows_in_window(self, table: pd.DataFrame) -> pd.DataFrame:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from neuro_hw import limits, registry
-from neuro_hw.cli.options import Shared, assignments
+from neuro_hw.cli.options import Shared, assignments, parse_size
 from neuro_hw.errors import InputError, NetworkError
 
 if TYPE_CHECKING:
     from neuro_hw.cli.inputs import InputFiles
-    from neuro_hw.library import LibraryNetwork, Recording
+    from neuro_hw.library import LibraryNetwork
 
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -47,12 +46,39 @@ class Job:
         self.settings, self.backend_settings = split_settings(self.library, assignments(shared.set))
         self.dt = shared.dt
         if self.library and shared.dt is not None:
-            if "dt" not in setting_types(self.library):
+            if "dt" in setting_types(self.library):
+                self.settings["dt"] = shared.dt
+            elif getattr(self.library.settings(**self.settings), "dt", None) != shared.dt:
                 raise InputError(
                     f"{network} works out its own time step, so leave out --dt. Its settings are: "
                     f"{', '.join(setting_types(self.library))}."
                 )
-            self.settings["dt"], self.dt = shared.dt, None
+            self.dt = None
+        if self.library and shared.step_time is not None:
+            raise InputError(f"A step of {network} spans its own dt, so leave out --step-time.")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments of `compile`."""
+        shared = self.shared
+        chosen = {"dt": self.dt, "reset": shared.reset, "step_time": shared.step_time}
+        return {**chosen, "chip": shared.chip, **self.backend_settings}
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The sensor to build a library network for, where there is no input to tell."""
+        size = parse_size(self.shared.size)
+        if size and self.library and self.library.columns:
+            raise InputError(f"{self.network} reads no camera, so leave out --size.")
+        return None if self.shared.input else size
+
+    def calibration(self, paths: list[str] | None) -> list[Any]:
+        """The samples of --calibration, filtered as the input is."""
+        if paths and self.library:
+            raise InputError(f"{self.network} has its own scales, so leave out --calibration.")
+        return [
+            Job(self.network, replace(self.shared, input=[path])).inputs() for path in paths or ()
+        ]
 
     @cached_property
     def files(self) -> InputFiles:
@@ -64,10 +90,6 @@ class Job:
     def notes(self) -> list[str]:
         """What was repaired or assumed in the input that has been read so far."""
         return self.files.notes
-
-    def streams(self) -> list[Iterator[Recording]]:
-        """For a library network, each input file in chunks."""
-        return self.files.streams()
 
     def inputs(self) -> Any:
         """The whole input, or None without --input.

@@ -26,6 +26,10 @@ Chip = Annotated[str | None, option("--chip", "NAME", "A chip profile's name, or
 Settings = Annotated[
     list[str] | None, option("--set", "NAME=VALUE", "A library network's or backend's setting.")
 ]
+Calibration = Annotated[
+    list[str] | None,
+    option("--calibration", "FILE", "A typical input, from which a chip compiler picks scales."),
+]
 Size = Annotated[str | None, option("--size", "WxH", "The sensor size, if no file states it.")]
 
 
@@ -41,6 +45,10 @@ class Shared:
     reset: Reset = None
     chip: Chip = None
     steps: Annotated[int | None, option("--steps", "N", "Run exactly this many steps.")] = None
+    step_time: Annotated[
+        float | None,
+        option("--step-time", "SECONDS", "A step's span of events, if it is not dt."),
+    ] = None
     record: Annotated[
         list[str] | None,
         option("--record", "NODE", "Also record NODE, NODE:voltage or NODE:current."),

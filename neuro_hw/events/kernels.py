@@ -19,3 +19,18 @@ def supported(
         keep[event] = latest >= t[event] - window
         last[row, column] = t[event]
     return keep
+
+
+@kernel
+def level_crossings(heights: np.ndarray, slack: float) -> np.ndarray:
+    """Falls and rises (steps, 2, size) of a whole-number level that follows `heights` from 0."""
+    steps, size = heights.shape
+    fired = np.zeros((steps, 2, size), np.bool_)
+    level = np.zeros(size)
+    for step in range(steps):
+        for index in range(size):
+            gap = heights[step, index] - level[index]
+            if abs(gap) + slack >= 1:
+                fired[step, 1 if gap > 0 else 0, index] = True
+                level[index] += 1 if gap > 0 else -1
+    return fired

@@ -1,0 +1,54 @@
+"""neuro-hw compile"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from neuro_hw import files, progress, registry
+from neuro_hw.cli import options, terminal
+from neuro_hw.cli.job import Job
+from neuro_hw.cli.options import option
+from neuro_hw.errors import InputError
+
+
+@options.with_shared(without=("steps", "record"))
+def command(
+    shared: options.Shared,
+    network: options.Network,
+    target: Annotated[str, option("--target", "NAME", "loihi or truenorth.")],
+    out: Annotated[str, option("--out", "DIR", "The folder to write into.", "-o")],
+    calibration: options.Calibration = None,
+) -> None:
+    """Compile a network for a chip, and write the files that its tools load.
+
+    --input is a typical input, as --calibration is. A library network takes its size from it.
+    """
+    job = Job(network, shared)
+    found = registry.target(target)
+    if Path(out).exists() and not Path(out).is_dir():
+        raise InputError(f"--out {out} is a file. Give a folder.")
+    from neuro_hw.frontend import load
+    from neuro_hw.model import chip_options
+
+    source, sample = _graph_and_sample(job)
+    samples = [sample, *job.calibration(calibration)]
+    program = load(source, job.dt, shared.reset)
+    program, chosen = chip_options(program, found.chip, shared.chip, samples, shared.step_time)
+    progress.report(f"Compiling for {target}")
+    with files.filling(out) as folder:
+        summary = found.export(program, replace(chosen, settings=job.backend_settings), folder)
+        written = sorted(each.name for each in folder.iterdir())
+    terminal.note([*job.notes, *program.notes])
+    terminal.say(summary)
+    terminal.say(f"Wrote {', '.join(written)} in {out}")
+
+
+def _graph_and_sample(job: Job) -> tuple[Any, Any]:
+    inputs = job.inputs()
+    if job.library is None:
+        return job.network, inputs
+    from neuro_hw.pipeline import sensor_size
+
+    size = sensor_size(inputs) if inputs else job.size
+    circuit = job.library.build(job.library.settings(**job.settings), size)
+    return circuit.graph, circuit.encoder().encode(inputs) if inputs else None

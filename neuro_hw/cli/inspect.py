@@ -1,0 +1,119 @@
+"""neuro-hw inspect"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+from neuro_hw import registry
+from neuro_hw.cli import options, terminal
+from neuro_hw.cli.job import Job
+from neuro_hw.errors import NeuroHWError, NotInstalledError
+
+if TYPE_CHECKING:
+    from neuro_hw.frontend import Graph
+    from neuro_hw.frontend.nodes import Operation
+    from neuro_hw.program import Program
+
+_TRIAL_DT = 1e-3  # where nothing points to a dt, and no time constant is shorter
+
+
+def command(
+    network: options.Network,
+    backends: Annotated[
+        str | None, options.option("--backends", "A,B", "Try only these backends.")
+    ] = None,
+    dt: options.Dt = None,
+    reset: options.Reset = None,
+    size: options.Size = None,
+    settings: options.Settings = None,
+) -> None:
+    """Show a network's layers and time step, and which backends can run it."""
+    job = Job(network, options.Shared(dt=dt, size=size, set=settings))
+    names = options.listed(backends) or registry.names("backend")
+    for name in options.listed(backends):
+        registry.load("backend", name)
+    from neuro_hw import frontend
+    from neuro_hw.frontend.reader import blaming
+
+    source: Any = network
+    if job.library:
+        source = job.library.build(job.library.settings(**job.settings), job.size).graph
+    graph = frontend.read(source, job.dt)
+    with blaming(source):
+        operations = frontend.infer(graph)
+        _show_nodes(graph, operations)
+        chosen, origin = _time_step(graph, operations, job.dt)
+        program = frontend.load(graph, chosen, reset)
+    neurons = sum(each.size for each in program.populations if not each.relay)
+    terminal.say(f"\n{neurons:,} neurons. dt = {program.dt:g}, {origin}.")
+    for note in program.notes:
+        terminal.say(f"Note: {note}")
+    terminal.say()
+    width = max(map(len, names))
+    for name in names:
+        terminal.say(f"{name:{width}}  {_verdict(program, name)}")
+
+
+def _show_nodes(graph: Graph, operations: Mapping[str, Operation]) -> None:
+    def weights(operation: Operation) -> int | str:
+        return getattr(operation.node.fields.get("weight"), "size", "")
+
+    terminal.table(
+        ("Node", "Type", "Shape", "Size", "Weights", "Fed by"),
+        [
+            (
+                name,
+                each.node.kind,
+                "x".join(map(str, each.shape)),
+                math.prod(each.shape),
+                weights(each),
+                ", ".join(graph.sources[name]),
+            )
+            for name, each in operations.items()
+        ],
+    )
+
+
+def _time_step(
+    graph: Graph, operations: Mapping[str, Operation], given: float | None
+) -> tuple[float | None, str]:
+    """The dt to try the backends with, and where it comes from."""
+    from neuro_hw.frontend import suggest_dt
+    from neuro_hw.frontend.nodes import TIME_CONSTANTS
+
+    guess, reason = suggest_dt(operations)
+    if given is not None:
+        hint = f"; the parameters point to {guess:g}" if guess and guess != given else ""
+        return given, f"as given{hint}"
+    if graph.metadata.get("dt") is not None:
+        return None, "as the network records"
+    if guess:
+        return guess, f"to which the parameters point: {reason}. Run it with --dt {guess:g}"
+    taus = [
+        float(values.min())
+        for each in operations.values()
+        for key, values in each.parameters.items()
+        if key in TIME_CONSTANTS and values.min() > 0
+    ]
+    trial = min([_TRIAL_DT, *taus])
+    return trial, f"only as a trial: {reason}. Run it with the --dt that it was trained with"
+
+
+def _verdict(program: Program, backend: str) -> str:
+    from neuro_hw.model import compile
+
+    try:
+        with compile(program, backend) as model:
+            engine, chip = model.engine, model.chip
+            facts = ["yes", "exactly" if engine.exact else "approximately"]
+            if chip and engine.cores is not None:
+                facts.append(f"on {engine.cores:,} core(s) of {chip.name}")
+            if model.lag:
+                facts.append(f"{model.lag} step(s) behind")
+            return "\n    ".join([", ".join(facts), *engine.notes])
+    except NotInstalledError as error:
+        return f"not installed: {error}"
+    except NeuroHWError as error:
+        return f"no: {error}"

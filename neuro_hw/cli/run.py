@@ -1,0 +1,32 @@
+"""neuro-hw run"""
+
+from typing import Annotated
+
+from neuro_hw.cli import options
+from neuro_hw.cli.options import option
+
+
+@options.with_shared()
+def command(
+    shared: options.Shared,
+    network: options.Network,
+    backend: Annotated[
+        str, option("--backend", "NAME", "Where to run it; native by default.", "-b")
+    ] = "native",
+    out: Annotated[
+        str | None, option("--out", "FILE", "Write .csv, .npy, .npz, or the result as .h5.", "-o")
+    ] = None,
+    plot: Annotated[
+        str | None,
+        option("--plot", "FILE", "Draw a library network's answer: .png, .svg, .pdf or .gif."),
+    ] = None,
+    calibration: options.Calibration = None,
+) -> None:
+    """Run a network on one backend, and write its output.
+
+    Without --input, a library network runs its built-in stimulus. NETWORK may also be cores that
+    are already compiled (.json), for a backend that reads them.
+    """
+    from neuro_hw.cli import running
+
+    running.run(network, shared, backend, out, plot, calibration)
