@@ -23,3 +23,9 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """A helper that is pasted into the kernels that call it."""
     return numba.njit(inline="always", error_model="numpy")(function)
+
+
+def bare(function: Function) -> Function:
+    """A helper that allocates nothing, and so can skip counting references to its arrays."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(error_model="numpy", forceinline=True, **options)(function)

@@ -1,0 +1,175 @@
+"""Where each neuron lies in memory, and each projection as patterns over those places."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from neuro_hw.simulators.engine.lanes import LANES
+from neuro_hw.weights import Conv, Dense, Weights
+
+_WIDE_FROM = 1.5  # weights per tile at which a vector add beats single ones
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A row holds one line of the image, pixel after pixel or channel after channel."""
+
+    channels: int
+    height: int
+    width: int
+    channel_last: bool = False
+
+    @property
+    def image(self) -> tuple[int, int, int]:
+        return self.channels, self.height, self.width
+
+    @property
+    def row(self) -> int:
+        return -(-self.channels * self.width // LANES) * LANES
+
+    @property
+    def places(self) -> int:
+        return self.height * self.row
+
+    def place(self, channel: np.ndarray | int, x: np.ndarray | int) -> np.ndarray:
+        return np.asarray(
+            x * self.channels + channel if self.channel_last else channel * self.width + x
+        )
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The neuron at each place of row 0, or -1."""
+        channel, x = np.ogrid[: self.channels, : self.width]
+        columns = np.full(self.row, -1)
+        columns[self.place(channel, x)] = channel * self.height * self.width + x
+        return columns
+
+    def places_of_neurons(self) -> np.ndarray:
+        channel, y, x = np.ogrid[: self.channels, : self.height, : self.width]
+        return (y * self.row + self.place(channel, x)).ravel()
+
+    def arrange(self, values: np.ndarray, rows: int) -> np.ndarray:
+        """The first rows of per-neuron values, in memory order. Padding repeats neuron 0."""
+        neurons = np.maximum(self.columns, 0) + np.arange(rows)[:, None] * self.width
+        return values.flat[neurons.ravel()]
+
+
+def choose_layout(
+    shape: tuple[int, ...], incoming: Sequence[Weights], outgoing: Sequence[Weights], is_input: bool
+) -> Layout:
+    """The image that the layer's convolutions see, in the order that touches the fewest tiles."""
+    kernels = [each for each in incoming if isinstance(each, Conv)]
+    images = [each.target_shape for each in kernels]
+    images += [each.source_shape for each in outgoing if isinstance(each, Conv)]
+    if not images:
+        return Layout(1, 1, math.prod(shape))
+    image = max(images, key=images.count)
+
+    def tiles(layout: Layout) -> int:
+        total = 0
+        for conv in kernels:
+            place = layout.place(conv.target_channel, -conv.dx // conv.stride[1])
+            row = (conv.source_channel << 20) + conv.dy
+            total += len(
+                np.unique((row << 28) + (place + LANES // 2 * (not layout.channel_last)) // LANES)
+            )
+        return total
+
+    return Layout(*image) if is_input else min(Layout(*image, True), Layout(*image), key=tiles)
+
+
+@dataclass(frozen=True, eq=False)
+class Patterns:
+    """One projection, in the form that tables.LINK describes."""
+
+    rows: np.ndarray
+    places: np.ndarray
+    starts: np.ndarray
+    offsets: np.ndarray
+    weights: np.ndarray
+    wide: bool
+
+
+def patterns_of(weights: Weights, source: Layout, target: Layout) -> Patterns:
+    if isinstance(weights, Conv) and (weights.source_shape, weights.target_shape) == (
+        source.image,
+        target.image,
+    ):
+        return _of_kernel(weights, source, target)
+    rows = _pairs(np.arange(source.height) * source.width, 0)
+    places = _pairs(np.maximum(source.columns, 0), 0)
+    goals = target.places_of_neurons()
+    if isinstance(weights, Dense):
+        sources, tiles = weights.shape[1], target.places // LANES
+        table = np.zeros((sources, target.places))
+        table[:, goals] = weights.matrix.T
+        offsets = np.tile(np.arange(tiles, dtype=np.int32) * LANES, sources)
+        return Patterns(rows, places, np.arange(sources + 1) * tiles, offsets, table.ravel(), True)
+    by_source = weights.to_sparse().tocsc()
+    entries = by_source.data, goals.astype(np.int32)[by_source.indices], by_source.indptr
+    return _packed(rows, places, sp.csr_array(entries, (weights.shape[1], target.places)), 0)
+
+
+def _of_kernel(conv: Conv, source: Layout, target: Layout) -> Patterns:
+    """Columns share patterns if the image's edge cuts the same taps and the tiles fall alike."""
+    conv = conv.select(conv.values != 0)
+    (down, across), x, y = conv.stride, np.arange(source.width), np.arange(source.height)
+    shifts = np.unique(conv.dx)
+    reach = x[:, None] - shifts
+    reaches = (reach % across == 0) & (reach >= 0) & (reach // across < target.width)
+    anchor = target.place(0, x // across)
+    _, examples, kind = np.unique(
+        np.column_stack([reaches, x % across, anchor % LANES]),
+        axis=0,
+        return_index=True,
+        return_inverse=True,
+    )
+    phases = min(down, source.height)
+    phase = conv.dy % down
+    row = (phase - conv.dy) // down
+    # Taps that no row of the image can use are left out, which bounds the offsets.
+    usable = (phase < phases) & (row < target.height) & (row > -source.height)
+    shift = np.searchsorted(shifts, conv.dx)
+    lift = source.height * target.row + target.row  # keeps offsets positive while they are sorted
+    patterns, offsets, values = [], [], []
+    for number, example in enumerate(examples):
+        taps = np.flatnonzero(reaches[example, shift] & usable)
+        place = target.place(conv.target_channel[taps], (example - conv.dx[taps]) // across)
+        origin = anchor[example] // LANES * LANES
+        patterns.append(
+            (number * source.channels + conv.source_channel[taps]) * phases + phase[taps]
+        )
+        offsets.append(row[taps] * target.row + place - origin + lift)
+        values.append(conv.values[taps])
+    entries = np.concatenate(values), (np.concatenate(patterns), np.concatenate(offsets))
+    matrix = sp.csr_array(entries, (len(examples) * source.channels * phases, lift + target.places))
+    channel, column = np.divmod(np.maximum(source.columns, 0), source.height * source.width)
+    pattern = (kind.ravel()[column] * source.channels + channel) * phases
+    places = _pairs(pattern, anchor[column] // LANES * LANES)
+    return _packed(_pairs(y % down, y // down * target.row), places, matrix, lift)
+
+
+def _pairs(pattern: np.ndarray, origin: np.ndarray | int) -> np.ndarray:
+    return np.column_stack(np.broadcast_arrays(pattern, origin)).ravel()
+
+
+def _packed(rows: np.ndarray, places: np.ndarray, matrix: sp.csr_array, lift: int) -> Patterns:
+    """From a matrix of patterns by offsets, as whole tiles where they are full enough."""
+    matrix.sort_indices()
+    tile = matrix.indices // LANES
+    opens = np.ones(len(tile) + 1, bool)
+    opens[1:-1] = tile[1:] != tile[:-1]
+    opens[matrix.indptr] = True
+    if len(tile) <= _WIDE_FROM * (np.count_nonzero(opens) - 1):
+        return Patterns(rows, places, matrix.indptr, matrix.indices - lift, matrix.data, False)
+    entry = np.cumsum(opens) - 1
+    weights = np.zeros((entry[-1], LANES))
+    weights[entry[:-1], matrix.indices % LANES] = matrix.data
+    offsets = tile[opens[:-1]] * LANES - lift
+    return Patterns(rows, places, entry[matrix.indptr], offsets, weights.ravel(), True)

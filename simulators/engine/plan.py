@@ -1,0 +1,162 @@
+"""Lays a network out in the kernels' tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from neuro_hw import limits
+from neuro_hw.backend import Quantity
+from neuro_hw.program import Bias, Input, Layer, Projection
+from neuro_hw.simulators.engine import tables
+from neuro_hw.simulators.engine.lanes import LANES, MARKS_AT_ONCE
+from neuro_hw.simulators.engine.layout import Layout, choose_layout, patterns_of
+
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(Layer):
+    """A layer in the engine's terms, whether it came from a Program or from a Loihi image."""
+
+    kind: int
+    coefficients: Mapping[str, np.ndarray | float]  # by tables.COEFFICIENTS; absent means 0
+    probe: Callable[[Quantity, np.ndarray], np.ndarray]  # from j, or from v before the reset
+    keep: float = 0.0
+    graded: bool = False
+    biases: tuple[Bias, ...] = ()
+
+
+def aligned_zeros(size: int, dtype: type) -> np.ndarray:
+    """Starts on a cache line, so that no tile straddles two."""
+    spare = _CACHE_LINE // np.dtype(dtype).itemsize
+    block: np.ndarray = np.zeros(size + spare, dtype)
+    skip = -block.__array_interface__["data"][0] % _CACHE_LINE // block.itemsize
+    return block[skip : skip + size]
+
+
+class _Arena:
+    def __init__(self, dtype: type) -> None:
+        self._dtype = dtype
+        self._parts: list[tuple[int, np.ndarray]] = []
+        self._size = 0
+
+    def add(self, values: np.ndarray) -> int:
+        start = self._size
+        self._parts.append((start, values))
+        self._size += -(-len(values) // LANES) * LANES
+        return start
+
+    def pack(self) -> np.ndarray:
+        packed = aligned_zeros(self._size, self._dtype)
+        while self._parts:
+            start, values = self._parts.pop()
+            packed[start : start + len(values)] = values
+        return packed
+
+
+class Plan:
+    """`cells` stand in an order in which every projection without delay points forward."""
+
+    def __init__(
+        self, inputs: Sequence[Input], cells: Sequence[Cells], projections: Sequence[Projection]
+    ) -> None:
+        everything: list[Input | Cells] = [*inputs, *cells]
+        self.inputs = inputs
+        self.cells = {each.name: each for each in cells}
+        self.number = {each.name: number for number, each in enumerate(everything)}
+        incoming: dict[str, list[Projection]] = {name: [] for name in self.number}
+        outgoing: dict[str, list[Projection]] = {name: [] for name in self.number}
+        for projection in projections:
+            incoming[projection.target].append(projection)
+            outgoing[projection.source].append(projection)
+        self.layouts = {
+            each.name: choose_layout(
+                each.shape,
+                [projection.weights for projection in incoming[each.name]],
+                [projection.weights for projection in outgoing[each.name]],
+                isinstance(each, Input),
+            )
+            for each in everything
+        }
+        self.longest_delay = max((each.delay for each in projections), default=0)
+        self.layers = np.zeros(len(everything), tables.LAYER)
+        self.late_biases: list[tuple[int, int, np.ndarray]] = []  # step, where, what to add
+        self.neurons = self.tiles = 0
+        self._index, self._coefficients = _Arena(np.int32), _Arena(np.float64)
+        self._short, self._long = _Arena(np.float32), _Arena(np.float64)
+        links: list[tuple[int, ...]] = []
+        for each, entry in zip(everything, self.layers, strict=True):
+            self._place(each, entry)
+            entry["first_link"] = len(links)
+            links += [self._link(projection) for projection in incoming[each.name]]
+            entry["last_link"] = len(links)
+        self.late_biases.sort(key=lambda late: late[0])
+        self.coefficients = self._coefficients.pack()
+        arenas = (self._index.pack(), self._short.pack(), self._long.pack())
+        self.wiring = tables.Wiring(np.array(links, tables.LINK), *arenas)
+
+    def _place(self, layer: Input | Cells, entry: np.void) -> None:
+        layout = self.layouts[layer.name]
+        entry["row"], entry["width"] = layout.row, layout.width
+        entry["plane"] = layout.height * layout.width
+        entry["graded"], entry["key"], entry["trace"] = layer.graded, -1, -1
+        entry["neuron"] = self.neurons
+        self.neurons += layer.size
+        if isinstance(layer, Cells):
+            entry["kind"], entry["keep"] = layer.kind, layer.keep
+            entry["first"], entry["tiles"] = self.tiles, layout.places // LANES
+            entry["columns"] = self._index.add(layout.columns)
+            self.tiles += -(-layout.places // (LANES * MARKS_AT_ONCE)) * MARKS_AT_ONCE
+            self._add_coefficients(layer, layout, entry)
+
+    def _add_coefficients(self, cells: Cells, layout: Layout, entry: np.void) -> None:
+        given = [np.asarray(cells.coefficients.get(name, 0.0)) for name in tables.COEFFICIENTS]
+        given[tables.BIAS] = np.asarray(sum(b.values for b in cells.biases if not b.start))
+        late = [bias for bias in cells.biases if bias.start]
+        varies = [values.size > 1 for values in given]
+        varies[tables.BIAS] |= any(bias.values.size > 1 for bias in late)
+        # Coefficients that differ only by channel or column are stored for one row.
+        same_rows = cells.shape == layout.image and all(
+            values.size == 1 or values.shape[1] == 1 for values in given[: tables.BIAS]
+        )
+        rows = 1 if same_rows else layout.height
+        entry["period"], entry["varied"] = rows * layout.row // LANES, any(varies[: tables.BIAS])
+
+        def arranged(values: np.ndarray, number: int) -> np.ndarray:
+            if not varies[number]:
+                return np.full(LANES, values.item())
+            stored = layout.height if number == tables.BIAS else rows
+            return layout.arrange(np.broadcast_to(values, cells.shape), stored)
+
+        for number, values in enumerate(given):
+            entry["coefficient"][number] = self._coefficients.add(arranged(values, number))
+            entry["stride"][number] = LANES * varies[number]
+        where = int(entry["coefficient"][tables.BIAS])
+        self.late_biases += [(b.start, where, arranged(b.values, tables.BIAS)) for b in late]
+        if cells.kind == tables.LEAKY:
+            powers = given[tables.RETENTION].item() ** np.arange(tables.DECAY_TABLE + 1)
+            entry["powers"] = self._coefficients.add(powers)
+
+    def _link(self, projection: Projection) -> tuple[int, ...]:
+        source, target = self.layouts[projection.source], self.layouts[projection.target]
+        what = f"The weights from {projection.source!r} to {projection.target!r}"
+        limits.check_array(projection.weights.values.size * 8, what, "Split the layer.")
+        found = patterns_of(projection.weights, source, target)
+        # Half the bytes to fetch, and most files hold float32 anyway.
+        with np.errstate(over="ignore"):
+            narrow = found.weights.astype(np.float32)
+        short = np.array_equal(narrow, found.weights)
+        return (
+            self.number[projection.source],
+            projection.delay,
+            found.wide,
+            short,
+            *(
+                self._index.add(each)
+                for each in (found.rows, found.places, found.starts, found.offsets)
+            ),
+            self._short.add(narrow) if short else self._long.add(found.weights),
+        )

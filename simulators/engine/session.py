@@ -1,0 +1,197 @@
+"""Runs a Plan: owns one run's memory, and turns the kernels' output into signals."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from neuro_hw.backend import Engine, Probe, Session
+from neuro_hw.signals import Signal, Spikes, Trace, join
+from neuro_hw.simulators.engine import tables
+from neuro_hw.simulators.engine.kernels import advance
+from neuro_hw.simulators.engine.lanes import LANES
+from neuro_hw.simulators.engine.plan import Plan, aligned_zeros
+
+_ROOM = 2**16  # spikes logged or recorded between two tidy-ups; small enough to stay in cache
+_TRACE_VALUES = 2**22  # held in memory order at a time
+_STEP_BITS = 20  # of a recorded spike's key
+_STAGGER = 33 * LANES  # keeps a tile's two states out of the same cache set
+_NO_VALUES = np.zeros(0)
+
+
+class EventEngine(Engine):
+    concurrent = True
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._setups: dict[tuple[Probe, ...], _Setup] = {}
+
+    def start(self, probes: Sequence[Probe]) -> Session:
+        key = tuple(probes)
+        if key not in self._setups:
+            self._setups[key] = _Setup(self._plan, key)
+        return _EventSession(self._plan, self._setups[key])
+
+
+class _Setup:
+    """The layer table for one choice of probes."""
+
+    def __init__(self, plan: Plan, probes: Sequence[Probe]) -> None:
+        self.layers = plan.layers.copy()
+        self.spiking = [
+            probe
+            for probe in probes
+            if probe.quantity == "output" and not plan.cells[probe.population].graded
+        ]
+        self.shift = max(
+            (plan.cells[name].size for name, _ in self.spiking), default=1
+        ).bit_length()
+        for slot, (name, _) in enumerate(self.spiking):
+            self.layers["key"][plan.number[name]] = slot << (_STEP_BITS + self.shift)
+        self.bounds = np.arange(len(self.spiking) + 1) << (_STEP_BITS + self.shift)
+        real = [probe for probe in probes if probe not in self.spiking]
+        self.trace_width = 0
+        self.neuron_slots: dict[str, slice] = {}
+        self.restless: list[slice] = []  # tiles that start awake
+        for name, cells in plan.cells.items():
+            entry = self.layers[plan.number[name]]
+            self.neuron_slots[name] = slice(int(entry["neuron"]), int(entry["neuron"]) + cells.size)
+            if cells.graded or any(probe.population == name for probe in real):
+                entry["trace"] = self.trace_width
+                self.trace_width += 2 * plan.layouts[name].places
+                if cells.kind != tables.INTEGER:
+                    entry["kind"] = tables.SWEPT
+            if cells.kind == tables.INTEGER:
+                self.restless.append(slice(entry["first"], entry["first"] + entry["tiles"]))
+        self.columns = {
+            probe: self.layers["trace"][plan.number[probe.population]]
+            + plan.layouts[probe.population].places * (probe.quantity == "current")
+            + plan.layouts[probe.population].places_of_neurons()
+            for probe in real
+        }
+        self.most_steps = max(_TRACE_VALUES // self.trace_width, 1) if real else 2**_STEP_BITS
+        self.most_steps = min(self.most_steps, 2**_STEP_BITS)
+        self.widest = int(self.layers["tiles"].max(initial=0)) + 1
+
+
+class _EventSession(Session):
+    def __init__(self, plan: Plan, setup: _Setup) -> None:
+        self._plan, self._setup = plan, setup
+        self._late = list(plan.late_biases)
+        self._room = _ROOM
+        places = plan.tiles * LANES
+        memory = aligned_zeros(2 * places + _STAGGER, np.float64)
+        # Room for a step in which every neuron fires. Pages that are never used cost nothing.
+        capacity = self._room + plan.neurons
+        self._keys = np.empty(capacity, np.int64)
+        self._state = tables.State(
+            # Copied as plain words, which is many times quicker than field by field.
+            layers=setup.layers.view(np.int64).copy().view(tables.LAYER),
+            coefficients=plan.coefficients.copy() if self._late else plan.coefficients,
+            drive=memory[:places],
+            carry=memory[places + _STAGGER :],
+            marks=np.zeros(plan.tiles, np.uint8),
+            stamps=np.zeros(plan.tiles, np.int64),
+            activity=np.zeros(plan.neurons, np.int64),
+            awake=np.empty(setup.widest, np.int32),
+            fired=np.empty(setup.widest, np.int64),
+            starts=np.zeros((plan.longest_delay + 1, len(setup.layers) + 1), np.int64),
+            log=np.empty(capacity, np.int64),
+            values=np.empty(capacity),
+            counters=np.zeros(4, np.int64),
+        )
+        for tiles in setup.restless:
+            self._state.marks[tiles] = 1
+
+    def advance(self, inputs: Mapping[str, Signal], steps: int) -> dict[Probe, Signal]:
+        parts, done = [], 0
+        while done < steps:
+            stop = min(steps, done + min(self._setup.most_steps, self._until_next_bias()))
+            windows = [inputs[port.name].window(done, stop) for port in self._plan.inputs]
+            parts.append(self._run(windows, stop - done))
+            done = stop
+        return {probe: join([part[probe] for part in parts]) for probe in parts[0]}
+
+    def activity(self, population: str) -> np.ndarray:
+        return self._state.activity[self._setup.neuron_slots[population]]
+
+    def _until_next_bias(self) -> int:
+        """Switch on the biases that are due, and say how long the rest can wait."""
+        now = int(self._state.counters[tables.NOW])
+        while self._late and self._late[0][0] <= now:
+            _, where, values = self._late.pop(0)
+            self._state.coefficients[where : where + len(values)] += values
+        return self._late[0][0] - now if self._late else self._setup.most_steps
+
+    def _run(self, inputs: list[Signal], steps: int) -> dict[Probe, Signal]:
+        setup, counters = self._setup, self._state.counters
+        traces = np.empty((steps if setup.columns else 1, setup.trace_width))
+        events = self._queue(inputs)
+        found, step = [], 0
+        while step < steps:
+            if counters[tables.HEAD] - counters[tables.TAIL] > self._room:
+                self._forget()
+            chunk = tables.Chunk(*events, self._keys, traces)
+            step = advance(
+                self._plan.wiring, self._state, chunk, step, steps, setup.shift, self._room
+            )
+            keys = np.sort(self._keys[: counters[tables.RECORDED]])
+            counters[tables.RECORDED] = 0
+            found.append((keys, keys.searchsorted(setup.bounds)))
+        probed: dict[Probe, Signal] = {}
+        for slot, probe in enumerate(setup.spiking):
+            keys = np.concatenate([each[cuts[slot] : cuts[slot + 1]] for each, cuts in found])
+            index = keys & ((1 << setup.shift) - 1)
+            keys -= setup.bounds[slot]
+            keys >>= setup.shift
+            probed[probe] = Spikes(self._plan.cells[probe.population].shape, steps, keys, index)
+        for probe, columns in setup.columns.items():
+            cells = self._plan.cells[probe.population]
+            raw = traces.take(columns, axis=1).reshape(steps, *cells.shape)
+            probed[probe] = Trace(cells.probe(probe.quantity, raw))
+        return probed
+
+    def _queue(self, inputs: list[Signal]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All inputs' events in one list, in which each input has its own stretch."""
+        lists, total = [], 0
+        graded = any(port.graded for port in self._plan.inputs)
+        for number, signal in enumerate(inputs):
+            if isinstance(signal, Spikes):
+                lists.append(
+                    (signal.step, signal.index, np.ones(signal.count) if graded else _NO_VALUES)
+                )
+            else:
+                flat = np.flatnonzero(signal.values)
+                lists.append((*np.divmod(flat, signal.size), signal.values.ravel()[flat]))
+            entry = self._state.layers[number]
+            entry["cursor"] = total
+            entry["end"] = total = total + len(lists[-1][0])
+        step, neuron, value = zip(*lists, strict=True) if lists else ([_NO_VALUES],) * 3
+        as_words = {"dtype": np.int64, "casting": "unsafe"}
+        return (
+            np.concatenate(step, **as_words),  # type: ignore[call-overload]
+            np.concatenate(neuron, **as_words),  # type: ignore[call-overload]
+            np.concatenate(value, dtype=np.float64),
+        )
+
+    def _forget(self) -> None:
+        """Drop the spikes that no delay can still reach, and grow the log if few went."""
+        state = self._state
+        now, head, tail = state.counters[[tables.NOW, tables.HEAD, tables.TAIL]]
+        ring = len(state.starts)
+        oldest = state.starts[(now + 1) % ring, 0] if ring > 1 else head
+        live = slice(oldest - tail, head - tail)
+        kept = int(head - oldest)
+        log, values = state.log[live], state.values[live]
+        if 4 * kept > self._room:
+            self._room = 6 * kept
+            capacity = self._room + self._plan.neurons
+            self._keys = np.empty(capacity, np.int64)
+            state = self._state = state._replace(
+                log=np.empty_like(self._keys), values=np.empty(capacity)
+            )
+        state.log[:kept] = log
+        if state.layers["graded"].any():
+            state.values[:kept] = values
+        state.counters[tables.TAIL] = oldest

@@ -1,0 +1,105 @@
+"""The flat tables that the kernels read and write.
+
+A layer's neurons lie in rows, each padded to whole tiles of eight. A tile is one cache line and
+one vector, and is the unit that is woken, updated and put back to sleep.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# How a layer is updated.
+INPUT = 0
+SUMMING = 1  # keeps all of its voltage or none, so input adds straight to it; sleeps without input
+LEAKY = 2  # sleeps without input, and makes up for the missed decay when it wakes
+SWEPT = 3  # any float neuron, updated at every step
+INTEGER = 4  # Loihi's arithmetic; sleeps at a fixed point
+
+# With j the input filtered by the synapse, a float neuron does
+#     v = carry + gain * j + drift;  carry = retention * v, or keep * that + kick after a spike,
+# which covers all three resets without a branch.
+COEFFICIENTS = ("synapse", "gain", "retention", "drift", "threshold", "kick", "bias")
+SYNAPSE, GAIN, RETENTION, DRIFT, THRESHOLD, KICK, BIAS = range(len(COEFFICIENTS))
+DECAY_TABLE = 512  # powers of a leaky layer's retention
+
+LAYER = np.dtype(
+    [
+        ("kind", np.int64),
+        ("first", np.int64),  # its first tile
+        ("tiles", np.int64),
+        ("row", np.int64),  # places in a row
+        ("width", np.int64),  # of the image
+        ("plane", np.int64),  # neurons in a channel
+        ("columns", np.int64),  # in `index`: each place's neuron in row 0, or -1 for padding
+        ("coefficient", np.int64, len(COEFFICIENTS)),  # in `coefficients`
+        ("stride", np.int64, len(COEFFICIENTS)),  # per tile; 0 where uniform
+        ("period", np.int64),  # tiles after which the coefficients repeat
+        ("varied", np.int64),  # whether any but the bias differ between neurons
+        ("keep", np.float64),
+        ("powers", np.int64),  # in `coefficients`
+        ("first_link", np.int64),
+        ("last_link", np.int64),
+        ("graded", np.int64),
+        ("neuron", np.int64),  # the number of its first neuron among all
+        ("key", np.int64),  # added to the keys of its spikes, or -1 if they are not recorded
+        ("trace", np.int64),  # where v and then j go in a row of `traces`, or -1
+        ("cursor", np.int64),  # an input's next event
+        ("end", np.int64),
+    ]
+)
+
+# A spike at (row, place) picks a pattern and an origin, each the sum of a row's and a place's
+# entry in `index`. A pattern is a run of offsets from that origin, with their weights. So a matrix
+# has a pattern per source, while a convolution shares a few among all pixels.
+LINK = np.dtype(
+    [
+        ("source", np.int64),
+        ("delay", np.int64),
+        ("wide", np.int64),  # an entry is a tile of weights, not a single one
+        ("short", np.int64),  # the weights are exact in float32, and kept so
+        ("rows", np.int64),  # in `index`: (pattern, origin) pairs
+        ("places", np.int64),
+        ("patterns", np.int64),  # in `index`: where each pattern starts
+        ("offsets", np.int64),  # in `index`
+        ("weights", np.int64),
+    ]
+)
+
+
+class Wiring(NamedTuple):
+    """What all runs of a network share."""
+
+    links: np.ndarray
+    index: np.ndarray  # int32
+    short_weights: np.ndarray
+    long_weights: np.ndarray
+
+
+class State(NamedTuple):
+    layers: np.ndarray
+    coefficients: np.ndarray
+    drive: np.ndarray  # by place: j before this step's input is complete
+    carry: np.ndarray  # by place: what the voltage hands on to the next step
+    marks: np.ndarray  # by tile: awake
+    stamps: np.ndarray  # by tile: the step after its last update
+    activity: np.ndarray  # by neuron
+    awake: np.ndarray  # scratch: tiles
+    fired: np.ndarray  # scratch: tile << 8 | lanes
+    starts: np.ndarray  # a ring over steps: where each layer's spikes start in the log
+    log: np.ndarray  # recent spikes, as row << 32 | place
+    values: np.ndarray  # beside the log, for graded layers
+    counters: np.ndarray
+
+
+# In `counters`. Positions in `starts` count from the first spike ever, and so do HEAD and TAIL.
+NOW, HEAD, TAIL, RECORDED = range(4)
+
+
+class Chunk(NamedTuple):
+    """The input and output of one call. Steps count from its start."""
+
+    step: np.ndarray
+    neuron: np.ndarray
+    value: np.ndarray
+    keys: np.ndarray  # recorded spikes, as layer key + (step << shift) + neuron
+    traces: np.ndarray
