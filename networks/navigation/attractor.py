@@ -1,0 +1,183 @@
+"""The spiking continuous attractor behind head direction, grid modules and pose cells.
+
+Any number of sheets share each layer, so more sheets add no populations:
+
+    bump    holds the state: near cells excite each other, and those just beyond inhibit
+    centre  one cell a position, which fires while a bump is centred there
+    shift   centre AND a velocity spike: pulls the bump over by that move
+    band    fires while a centre lies in its stretch of the sheet
+    rival   centre AND another centre that comes earlier in the sheet: erases its own bump
+    wipe    any cue spike: silences the sheet one step before the cue lights a new bump
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from neuro_hw.networks.navigation.sheets import Sheet, starts
+from neuro_hw.networks.navigation.wiring import Wiring
+from neuro_hw.signals import Spikes
+
+MOVE_STEPS = 3  # bump -> centre -> shift -> bump, so moves and cues come this far apart
+READ_STEPS = 2  # from a move or a cue to the centre spike that shows it
+SMALLEST_SIDE = 8  # below this a bump's inhibition wraps round onto the bump
+LONGEST_STRIDE = 16  # keeps a bump cell's fan-in within a TrueNorth core
+
+# Every input that overrules the recurrence has this one weight, which leaves a bump cell with
+# four distinct weights in all: TrueNorth's limit.
+FORCE = 64
+_EXCITATION = 2
+_INHIBITION = 3
+_CENTRE_THRESHOLD = 7.5
+_WIPE_FAN_IN = 128
+
+
+@dataclass(frozen=True)
+class _Tuning:
+    """Chosen so that a bump short of any fifth of its spikes lights itself and nothing else."""
+
+    copies: int  # bump cells a position
+    threshold: float
+
+
+_TUNING = {1: _Tuning(4, 13.5), 2: _Tuning(2, 16.5)}  # by a sheet's axes
+
+
+def copies(sheet: Sheet) -> int:
+    """Bump cells a position. They stand side by side in the bump layer."""
+    return _TUNING[sheet.axes].copies
+
+
+def wire_attractors(sheets: Sequence[Sheet], dt: float, cue: str) -> Wiring:
+    """The layers above, with the Inputs `velocity` (one line a sheet and move) and `cue`."""
+    net = Wiring(dt)
+    positions = int(starts(sheets)[-1])
+    thresholds = np.concatenate(
+        [np.full(each.size * copies(each), _TUNING[each.axes].threshold) for each in sheets]
+    )
+
+    def connect(source: str, target: str, weights: Callable[[Sheet], Any], delay: int = 1) -> None:
+        net.connect(source, target, _each(sheets, weights), delay)
+
+    net.layer("bump", len(thresholds), thresholds)
+    net.layer("centre", positions, _CENTRE_THRESHOLD)
+    connect("bump", "bump", _recurrence)
+    connect("bump", "centre", lambda s: (s.around(0, 1) - s.around(2, 2)) @ _to_cells(s).T)
+
+    net.input("velocity", sum(len(each.moves) for each in sheets))
+    net.layer("shift", sum(len(each.moves) * each.size for each in sheets), 1.5)
+    connect("velocity", "shift", lambda s: _repeat(len(s.moves), s.size), delay=0)
+    connect("centre", "shift", lambda s: sparse.vstack([sparse.eye_array(s.size)] * len(s.moves)))
+    connect("shift", "bump", _shifts)
+
+    net.layer("band", sum(_bands(each)[-1] + 1 for each in sheets), 0.5)
+    net.layer("rival", positions, FORCE + 0.5)
+    connect("centre", "band", lambda s: _members(_bands(s)))
+    connect("centre", "rival", _near_rivals)
+    connect("band", "rival", _far_rivals)
+    connect("rival", "bump", lambda s: -_light(s))
+
+    net.input(cue, positions)
+    net.layer("wipe", sum(_wipers(each).shape[0] for each in sheets), 0.5)
+    connect("wipe", "bump", _silence, delay=0)
+    wire_cue(net, sheets, cue, sparse.eye_array(positions), delay=0)
+    return net
+
+
+def wire_cue(net: Wiring, sheets: Sequence[Sheet], source: str, where: Any, delay: int) -> None:
+    """Let a spike of `source` move a bump to the position that `where` maps it to."""
+    net.connect(source, "wipe", _each(sheets, _wipers) @ where, delay)
+    net.connect(source, "bump", _each(sheets, _light) @ where, delay + 1)
+
+
+def read_centres(sheets: Sequence[Sheet], centre: Spikes, steps: np.ndarray) -> np.ndarray:
+    """Each sheet's bump position at rising steps: (steps, sheets), -1 without exactly one bump."""
+    first = starts(sheets)
+    row_of_step = np.full(centre.steps, -1)
+    row_of_step[steps] = np.arange(len(steps))
+    row = row_of_step[centre.step]
+    row, index = row[row >= 0], centre.index[row >= 0]
+    sheet = np.searchsorted(first, index, side="right") - 1
+    slot = row * len(sheets) + sheet
+    found = np.full(len(steps) * len(sheets), -1)
+    found[slot] = index - first[sheet]
+    found[np.bincount(slot, minlength=len(found)) > 1] = -1
+    return found.reshape(len(steps), len(sheets))
+
+
+def velocity_starts(sheets: Sequence[Sheet]) -> np.ndarray:
+    """Each sheet's first line in the Input `velocity`, then the number of lines."""
+    return np.cumsum([0, *(len(sheet.moves) for sheet in sheets)])
+
+
+def _each(sheets: Sequence[Sheet], weights: Callable[[Sheet], Any]) -> sparse.csr_array:
+    blocks = {sheet: sparse.coo_array(weights(sheet)) for sheet in set(sheets)}
+    return sparse.block_diag([blocks[sheet] for sheet in sheets], format="csr")
+
+
+def _members(groups: np.ndarray) -> sparse.csr_array:
+    """Ones from each element to the group that it is in."""
+    return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+
+
+def _repeat(sources: int, times: int) -> sparse.csr_array:
+    return _members(np.arange(sources * times) // times).T
+
+
+def _to_cells(sheet: Sheet) -> sparse.csr_array:
+    return _repeat(sheet.size, copies(sheet))
+
+
+def _light(sheet: Sheet) -> sparse.csr_array:
+    """From each position to the cells of the bump that is centred on it."""
+    return FORCE * _to_cells(sheet) @ sheet.around(0, 1)
+
+
+def _recurrence(sheet: Sheet) -> sparse.csr_array:
+    kernel = _EXCITATION * sheet.around(0, 2) - _INHIBITION * sheet.around(3, 3)
+    return _to_cells(sheet) @ kernel @ _to_cells(sheet).T
+
+
+def _shifts(sheet: Sheet) -> sparse.csr_array:
+    """Where the old and the new bump overlap the weights cancel, and recurrence carries on."""
+    light = _light(sheet)
+    return sparse.hstack([light @ sheet.spread(move[None]) - light for move in sheet.moves])
+
+
+def _bands(sheet: Sheet) -> np.ndarray:
+    """Each position's band: a torus's row, or an arc of the ring that no move can skip."""
+    count = sheet.size // max(math.isqrt(sheet.size), sheet.stride)
+    return np.arange(sheet.size) * count // sheet.size
+
+
+def _adjacent(sheet: Sheet) -> np.ndarray:
+    """Whether each band is each position's own or next to it: (positions, bands)."""
+    band = _bands(sheet)
+    count = band[-1] + 1
+    return (band[:, None] - np.arange(count) + 1) % count <= 2
+
+
+def _near_rivals(sheet: Sheet) -> np.ndarray:
+    # A band cell is a step behind, so it would take a moving bump for its own rival.
+    # Close by, the centres are therefore compared directly.
+    earlier = np.tri(sheet.size, k=-1, dtype=bool) & _adjacent(sheet)[:, _bands(sheet)]
+    return earlier + FORCE * np.eye(sheet.size)
+
+
+def _far_rivals(sheet: Sheet) -> np.ndarray:
+    band = _bands(sheet)
+    return 1.0 * ((np.arange(band[-1] + 1) < band[:, None]) & ~_adjacent(sheet))
+
+
+def _wipers(sheet: Sheet) -> sparse.csr_array:
+    return _members(np.arange(sheet.size) // _WIPE_FAN_IN)
+
+
+def _silence(sheet: Sheet) -> np.ndarray:
+    return np.full((sheet.size * copies(sheet), _wipers(sheet).shape[0]), -FORCE)

@@ -1,0 +1,198 @@
+"""A RatSLAM-style mapper: view cells propose, spiking pose cells decide, and the map relaxes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from neuro_hw import limits, progress, registry
+from neuro_hw.errors import InputError
+from neuro_hw.files import PathLike, replacing
+from neuro_hw.model import compile
+from neuro_hw.networks.navigation import pictures
+from neuro_hw.networks.navigation.checks import check_between
+from neuro_hw.networks.navigation.experience_map import ExperienceMap, Link
+from neuro_hw.networks.navigation.pose_cells import PoseCells
+from neuro_hw.networks.navigation.pose_network import pose_network
+from neuro_hw.networks.navigation.poses import YAW, aligned, between, compose, length, path_error
+from neuro_hw.networks.navigation.sheets import wrap_angle
+from neuro_hw.networks.navigation.survey import Survey, read_survey
+from neuro_hw.networks.navigation.views import DescriptorViews, ViewCells, image_descriptors
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from neuro_hw.result import Result
+
+MAX_EXPERIENCES = 20_000
+_TURN = 0.25  # rad after which a scanner sees enough that is new for another experience
+_STRAIN = 8.0  # standard deviations of disagreement that make the map relax at once
+_COLUMNS = ["x", "y", "z", "yaw"]
+
+
+@dataclass(frozen=True)
+class MapSettings:
+    """A setting that is None is worked out from the survey."""
+
+    close_loops: bool = True
+    pose_cells: bool = True  # without them, every familiar view closes a loop
+    run: int = 4  # consistent views that move the pose
+    spacing: float | None = None  # m between experiences
+    drift: float | None = None  # the most that the map may be wrong by, per metre travelled
+    view_threshold: float | None = None  # distance between unit descriptors that is familiar
+    field_of_view: float = 180.0  # degrees that a scan covers, anticlockwise, without `angles`
+    max_range: float = 40.0  # m; longer beams are ignored
+
+    def __post_init__(self) -> None:
+        check_between("run", self.run, 2, 50, whole=True)
+        check_between("field_of_view", self.field_of_view, 10, 360)
+        check_between("max_range", self.max_range, 1, 100)
+        for name, most in (("spacing", 1e4), ("drift", 10), ("view_threshold", 2)):
+            if getattr(self, name) is not None:
+                check_between(name, getattr(self, name), 1e-4, most)
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    survey: Survey
+    poses: np.ndarray  # (steps, 4): x, y, z and yaw, from the first pose of the odometry on
+    experiences: np.ndarray  # the steps at which an experience was laid down
+    closures: np.ndarray  # (closures, 2): pairs of steps that were found to be at one place
+    result: Result | None  # the pose cells' counts and cost; None if they did not run
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """Columns t, x, y, z and yaw, with a row for each step of the survey."""
+        return pd.DataFrame(np.column_stack([self.survey.t, self.poses]), columns=["t", *_COLUMNS])
+
+    @property
+    def error(self) -> float | None:
+        """RMS metres from the survey's reference after rigid alignment, if it has one."""
+        reference = self.survey.reference
+        return None if reference is None else path_error(self.poses, reference)
+
+    def save_csv(self, path: PathLike) -> None:
+        with replacing(path) as draft:
+            self.path.to_csv(draft, index=False, float_format="%.6f")
+
+    def save_tum(self, path: PathLike) -> None:
+        """Write `timestamp tx ty tz qx qy qz qw`, as the TUM RGB-D benchmark's tools read it."""
+        half = self.poses[:, YAW] / 2
+        turn = np.column_stack([np.zeros((len(half), 2)), np.sin(half), np.cos(half)])
+        rows = np.column_stack([self.survey.t, self.poses[:, :YAW], turn])
+        with replacing(path) as draft:
+            np.savetxt(draft, rows, "%.6f", header="timestamp tx ty tz qx qy qz qw")
+
+    def plot(self) -> Figure:
+        paths = {"odometry": self.survey.odometry, "map": self.poses}
+        if (reference := self.survey.reference) is not None:
+            paths = {"true": reference} | {k: aligned(v, reference) for k, v in paths.items()}
+        return pictures.plot_paths({k: pd.DataFrame(v, columns=_COLUMNS) for k, v in paths.items()})
+
+
+def build_map(
+    survey: Survey | Mapping[str, Any] | PathLike,
+    backend: str = "native",
+    settings: MapSettings | None = None,
+    **options: Any,
+) -> Map:
+    """Map a survey, given as a `Survey`, its arrays or its file, with pose cells on `backend`.
+
+    `options` are passed on to `compile`.
+    """
+    registry.backend(backend)
+    settings = settings or MapSettings()
+    if not isinstance(survey, Survey):
+        survey = Survey.of(survey) if isinstance(survey, Mapping) else read_survey(survey)
+    steps = _experience_steps(survey, settings)
+    odometry = survey.odometry[steps]
+    views = _view_cells(survey, steps, settings)
+
+    result = None
+    if not settings.close_loops:
+        poses, closures = _explore(odometry, views, None)
+    elif not settings.pose_cells:
+        poses, closures = _explore(odometry, views, lambda _, familiar: familiar)
+    else:
+        with compile(pose_network(settings.run), backend, **options) as model:
+            cells = PoseCells(model, views.cell)
+            poses, closures = _explore(odometry, views, cells.experience)
+            result = cells.finish()
+
+    latest = np.searchsorted(steps, np.arange(len(survey.t)), side="right") - 1
+    path = compose(poses[latest], between(odometry[latest], survey.odometry))
+    path[:, YAW] = wrap_angle(path[:, YAW])
+    return Map(survey, path, steps, steps[closures], result)
+
+
+def _explore(
+    odometry: np.ndarray,
+    views: ViewCells,
+    judge: Callable[[np.ndarray, list[Link]], Sequence[Link]] | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each experience's pose, and the pairs of them that closed a loop."""
+    experiences = ExperienceMap(odometry[0])
+    closed: dict[tuple[int, int], None] = {}
+    for now, offset in enumerate(between(odometry[:-1], odometry[1:]), 1):
+        progress.report("Mapping", now, len(odometry))
+        step = views.step(now, offset)
+        experiences.extend(step)
+        strain = 0.0
+        for link in judge(step.offset, views.familiar(now, experiences)) if judge else ():
+            if (link.start, link.end) not in closed:  # two guesses may share a view
+                closed[link.start, link.end] = None
+                experiences.link(link)
+                strain = max(strain, experiences.strain(link))
+        if strain > _STRAIN:
+            experiences.relax(views.cell / 3)
+    if closed:
+        experiences.relax(views.cell / 1000)
+    return experiences.poses, np.array(list(closed), np.int64).reshape(-1, 2)
+
+
+def _experience_steps(survey: Survey, settings: MapSettings) -> np.ndarray:
+    """The steps that lie a spacing apart, so that the rate of the log matters little."""
+    travelled = float(length(np.diff(survey.odometry, axis=0)).sum())
+    spacing = settings.spacing or min(0.5, travelled / 200) or 0.5
+    turn = _TURN if survey.kind == "ranges" else math.inf
+    poses = survey.odometry.tolist()
+    steps = [0]
+    for step, pose in enumerate(poses):
+        last = poses[steps[-1]]
+        turned = abs(math.remainder(pose[YAW] - last[YAW], math.tau))
+        if math.dist(pose[:YAW], last[:YAW]) >= spacing or turned >= turn:
+            steps.append(step)
+    cure = "Set a longer spacing, or split the survey."
+    limits.check(len(steps), MAX_EXPERIENCES, "The number of experiences", cure)
+    return np.array(steps)
+
+
+def _view_cells(survey: Survey, steps: np.ndarray, settings: MapSettings) -> ViewCells:
+    views = survey.views[steps]
+    if survey.kind != "ranges":
+        strides = length(np.diff(survey.odometry[steps], axis=0))
+        spacing = float(np.median(strides)) if len(strides) else 1.0
+        descriptors = image_descriptors(views) if survey.kind == "images" else views.astype(float)
+        return DescriptorViews(descriptors, spacing, settings.drift or 0.3, settings.view_threshold)
+
+    from neuro_hw.networks.navigation.scan_views import ScanViews
+
+    ranges = views.astype(np.float64)
+    # Scanners report their longest range, or zero, for a beam that does not come back.
+    longest = ranges[np.isfinite(ranges)].max(initial=0)
+    ranges[~((ranges > 0) & (ranges < min(longest, settings.max_range)))] = np.nan
+    if np.isnan(ranges).mean() > 0.98:
+        raise InputError(
+            f"Almost no beam returns within max_range, {settings.max_range:g} m. Check that the "
+            "ranges are in metres."
+        )
+    angles = survey.angles
+    if angles is None:
+        half, beams = math.radians(settings.field_of_view) / 2, ranges.shape[1]
+        angles = np.linspace(-half, half, beams, endpoint=beams % 2 == 1)
+    return ScanViews(ranges, angles, settings.drift or 0.1)

@@ -1,0 +1,76 @@
+"""The mapper's spiking network: attractors for the pose and for rival guesses, and their judge.
+
+A *slot* is two grid modules for x and y, a ring for z and a ring for yaw. Slot 0 holds the pose,
+and the others hold guesses. On top of the attractor's layers:
+
+    match     a view spike that falls on a guess's bump
+    confirm   a match in all four sheets of one guess
+    evidence  latches that count a guess's confirmations; the last of them accepts the view
+    recall    an accepted view, which moves the pose's bumps to where the view was learned
+"""
+
+from __future__ import annotations
+
+import nir
+import numpy as np
+from scipy import sparse
+
+from neuro_hw.networks.navigation.attractor import FORCE, copies, wire_attractors, wire_cue
+from neuro_hw.networks.navigation.sheets import Sheet, starts
+
+PLANE_SIDES = (8, 11)
+SLOT = (*(Sheet(side, 2) for side in PLANE_SIDES), Sheet(16, 1), Sheet(24, 1))
+GUESSES = 3
+SHEETS = SLOT * (1 + GUESSES)
+POSITIONS = int(starts(SLOT)[-1])  # in one slot
+LOOK_STEPS = 8  # from a view's spikes until the pose's centre cells show its effect
+DT = 1e-3
+
+
+def pose_network(run: int) -> nir.NIRGraph:
+    """The network in which a guess is accepted from its `run`th consistent view on.
+
+    Inputs: `velocity`; `guess`, which places bumps; `view`, one spike a sheet of one slot;
+    `forget`, a line a guess; and `moved`, after which each guess can be confirmed once more.
+    Outputs: `phase`, `confirmed` and `counted`, whose cell `guess * run + run - 2` is acceptance.
+    """
+    net = wire_attractors(SHEETS, DT, "guess")
+
+    def each_guess(block: np.ndarray) -> sparse.sparray:
+        return sparse.kron(sparse.eye_array(GUESSES), block)
+
+    net.input("view", POSITIONS)
+    near = sparse.block_diag([sheet.around(0, 1) for sheet in SLOT])
+    net.layer("match", GUESSES * POSITIONS, 2.5)  # so that two centres alone are not enough
+    net.connect("view", "match", 2 * np.tile(np.eye(POSITIONS), (GUESSES, 1)), delay=0)
+    net.connect("centre", "match", sparse.kron(np.eye(GUESSES, 1 + GUESSES, 1), near))
+    net.layer("confirm", GUESSES, len(SLOT) - 0.5)
+    net.connect("match", "confirm", each_guess(np.ones((1, POSITIONS))))
+
+    # A guess's cells: latches for 2, 3, ... views, then acceptance, then "confirmed since moving".
+    cell = np.arange(run)
+    accept, spent = cell == run - 2, cell == run - 1
+    chain = np.diag(2.0 * ~accept) + np.eye(run, k=-1) * ~spent[:, None]
+    net.layer("evidence", GUESSES * run, 1.5)
+    net.connect("evidence", "evidence", each_guess(chain))
+    net.connect("confirm", "evidence", each_guess(1.0 + ((cell == 0) | spent)[:, None]))
+    net.connect("evidence", "confirm", each_guess(-1.0 * FORCE * spent[None]))
+    net.input("moved", 1)
+    net.connect("moved", "evidence", -FORCE * np.tile(spent, GUESSES)[:, None], delay=0)
+
+    net.input("forget", GUESSES)
+    bump_cells = np.ones((sum(sheet.size * copies(sheet) for sheet in SLOT), 1))
+    guess_bumps = sparse.kron(np.eye(1 + GUESSES, GUESSES, -1), bump_cells)
+    net.connect("forget", "evidence", each_guess(np.full((run, 1), -FORCE)), delay=0)
+    net.connect("forget", "bump", -FORCE * guess_bumps, delay=0)
+
+    net.layer("recall", POSITIONS, GUESSES + 0.5)
+    net.connect("view", "recall", GUESSES * sparse.eye_array(POSITIONS), delay=3)
+    net.connect("evidence", "recall", np.tile(accept, (POSITIONS, GUESSES)))
+    # Two steps, because a wipe reaches the bump in none and a loop needs one for each hop.
+    wire_cue(net, SHEETS, "recall", sparse.eye_array(net.sizes["centre"], POSITIONS), delay=2)
+
+    net.output("phase", "centre")
+    net.output("confirmed", "confirm")
+    net.output("counted", "evidence")
+    return net.graph()

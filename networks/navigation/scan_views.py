@@ -1,0 +1,101 @@
+"""View cells for range scans. Matching scans corrects odometry, and verifies each familiar view."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from neuro_hw.networks.navigation import scan_match
+from neuro_hw.networks.navigation.experience_map import ExperienceMap, Link
+from neuro_hw.networks.navigation.poses import PLANAR, YAW, Z, between, compose, length
+from neuro_hw.networks.navigation.views import best_apart, odometry_sigmas
+
+_RECENT = 12  # earlier scans that a new one is laid over
+_AROUND = 6  # scans to either side of an old one that make up its view
+_CONTEXT = 2  # earlier scans that widen the present view
+_SHORTEST_LOOP = 2 * _RECENT
+_SIGHT = 3.0  # m between two poses that still see much the same
+_WIDEST_WINDOW = np.array([5.0, 0.7])  # m, rad
+_MATCH_SIGMAS = np.array([0.03, 0.03, 0.01])  # m, m, rad; the error that more points do not remove
+_AGREEMENT = 0.6
+_RIVAL = 0.9
+
+
+class ScanViews:
+    cell = 0.3  # m; a verified view is precise, so the pose cells can be strict
+
+    def __init__(self, ranges: np.ndarray, angles: np.ndarray, drift: float) -> None:
+        self._clouds = [scan_match.cloud(row, angles) for row in ranges]
+        self._signatures = np.array([_signature(points) for points in self._clouds])
+        self._drift = drift
+        # Poses from matching alone. They drift, but nearby ones fit each other.
+        self._track = np.zeros((len(ranges), 4))
+
+    def step(self, now: int, odometry: np.ndarray) -> Link:
+        sigmas = odometry_sigmas(odometry, self.cell)
+        prior = np.array([0.1 + 2 * sigmas[0], 0.1 + 2 * sigmas[0], 0.1 + 2 * sigmas[YAW]])
+        window = np.minimum(3 * prior[1:], _WIDEST_WINDOW)
+        target = self._merged(now - _RECENT, now - 1, now - 1)
+        found = scan_match.match(self._clouds[now], target, odometry[PLANAR], window, prior**-2)
+        link = Link(now - 1, now, odometry, np.diag(sigmas**-2))
+        if found.agreement > 0.25:
+            link = _link(now - 1, now, found, odometry[Z], sigmas[Z], prior**-2)
+        self._track[now] = compose(self._track[now - 1], link.offset)
+        return link
+
+    def familiar(self, now: int, experiences: ExperienceMap) -> list[Link]:
+        old = now - _SHORTEST_LOOP
+        if old <= 0:
+            return []
+        offsets = between(experiences.poses[:old], experiences.poses[now])
+        travel = experiences.travel()[:old]
+        doubt = np.column_stack([0.5 + self._drift * travel, 0.1 + self._drift * travel / 20])
+        windows = np.minimum(doubt, _WIDEST_WINDOW)
+        distance = length(offsets)
+        level = np.abs(offsets[:, Z]) < 1.0  # a scan says nothing about another floor
+
+        by_map = np.where(level & (distance < _SIGHT + windows[:, 0]), distance, np.inf)
+        by_map += np.abs(offsets[:, YAW])
+        tries = [(i, offsets[i]) for i in best_apart(by_map, 2, _RECENT)]
+        # Where the map may be wrong by more than a search can cover, go by looks.
+        lost = level & (doubt[:, 0] > _WIDEST_WINDOW[0]) & (distance < _SIGHT + doubt[:, 0])
+        lost &= np.abs(offsets[:, YAW]) < doubt[:, 1] + 0.5
+        unlikeness = np.abs(self._signatures[:old] - self._signatures[now]).mean(axis=1)
+        for i in best_apart(np.where(lost, unlikeness, np.inf), 1, _RECENT):
+            if distance[i] > _WIDEST_WINDOW[0]:
+                tries.append((i, offsets[i] * (0, 0, 1, abs(offsets[i, YAW]) < _WIDEST_WINDOW[1])))
+
+        scan = self._merged(now - _CONTEXT, now, now)
+        views = []
+        for i, guess in tries:
+            target = self._merged(i - _AROUND, i + _AROUND, i)
+            found = scan_match.match(scan, target, guess[PLANAR], windows[i], np.zeros(3))
+            if _verified(found):
+                views.append(_link(i, now, found, guess[Z], 1.0, np.zeros(3)))
+        return views
+
+    def _merged(self, first: int, last: int, frame: int) -> np.ndarray:
+        first = max(first, 0)
+        poses = between(self._track[frame], self._track[first : last + 1])[:, PLANAR]
+        return np.vstack([*map(scan_match.moved, self._clouds[first : last + 1], poses)])
+
+
+def _signature(points: np.ndarray) -> np.ndarray:
+    """How far away things are, whichever way they lie."""
+    ranges = np.sort(np.append(np.hypot(points[:, 0], points[:, 1]), 0))
+    return np.log1p(ranges[np.linspace(0, len(ranges) - 1, 18)[1:-1].astype(int)])
+
+
+def _verified(found: scan_match.Match) -> bool:
+    """Whether the scans agree, and only at this one pose. Bare corridors fit anywhere."""
+    weakest, strongest = np.linalg.eigvalsh(found.information[:2, :2])
+    return found.agreement >= _AGREEMENT and found.rival < _RIVAL and weakest > 0.05 * strongest
+
+
+def _link(
+    start: int, end: int, found: scan_match.Match, rise: float, rise_sigma: float, prior: np.ndarray
+) -> Link:
+    # Neighbouring points err together, so they count for a tenth of their number.
+    covariance = np.linalg.inv(found.information / 10 + np.diag(prior + 1e-6))
+    information = np.diag([0, 0, rise_sigma**-2, 0])
+    information[np.ix_(PLANAR, PLANAR)] = np.linalg.inv(covariance + np.diag(_MATCH_SIGMAS**2))
+    return Link(start, end, np.insert(found.pose, Z, rise), information)

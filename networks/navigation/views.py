@@ -1,0 +1,115 @@
+"""View cells for descriptors and small images, and what all view cells have in common."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import Protocol
+
+import numpy as np
+
+from neuro_hw.networks.navigation.experience_map import ExperienceMap, Link
+from neuro_hw.networks.navigation.poses import YAW, between, length
+
+_IMAGE_SIDE = 16  # pixels, after shrinking
+_SHORTEST_LOOP = 15  # experiences
+_ONE_PLACE = 4  # experiences to either side whose views are not separate candidates
+_HABITUATION = 8  # experiences for which a view cell that has fired stays quiet
+_SAME_WAY = math.radians(60)
+
+
+class ViewCells(Protocol):
+    """One stored view for each experience."""
+
+    cell: float  # m; the pose cell that suits the precision of these views
+
+    def step(self, now: int, odometry: np.ndarray) -> Link:
+        """The link from the experience before, given what odometry makes of it."""
+
+    def familiar(self, now: int, experiences: ExperienceMap) -> list[Link]:
+        """Links from old experiences that look like this one, best first. Any may be false."""
+
+
+def odometry_sigmas(offset: np.ndarray, cell: float) -> np.ndarray:
+    """The standard deviations assumed for one step of odometry."""
+    along = 0.05 * length(offset) + 0.02 * cell
+    return np.array([along, along, along, 0.01 + 0.05 * abs(offset[YAW])])
+
+
+def best_apart(costs: np.ndarray, count: int, apart: int) -> list[int]:
+    """Up to `count` places of least finite cost, more than `apart` from each other."""
+    costs = costs.copy()
+    chosen: list[int] = []
+    while len(chosen) < count and np.isfinite(costs[best := int(costs.argmin())]):
+        chosen.append(best)
+        costs[max(best - apart, 0) : best + apart + 1] = np.inf
+    return chosen
+
+
+def image_descriptors(images: np.ndarray) -> np.ndarray:
+    """Grey thumbnails, flat, from which brightness and contrast are taken out."""
+    grey = images.mean(axis=3) if images.ndim == 4 else images.astype(np.float64)
+    for axis in (1, 2):
+        size = grey.shape[axis]
+        edges = np.linspace(0, size, min(size, _IMAGE_SIDE) + 1).astype(int)
+        sums = np.add.reduceat(grey, edges[:-1], axis)
+        grey = sums / np.expand_dims(np.diff(edges), (0, 3 - axis))
+    flat = grey.reshape(len(grey), -1)
+    return _unit(flat - flat.mean(axis=1, keepdims=True))
+
+
+class DescriptorViews:
+    """A view is familiar when it is about as like an old one as successive views are alike."""
+
+    def __init__(
+        self, descriptors: np.ndarray, spacing: float, drift: float, threshold: float | None
+    ) -> None:
+        self.cell = 1.5 * spacing
+        self._spacing, self._drift = spacing, drift
+        self._views = _unit(descriptors).astype(np.float32)
+        self._blank = ~self._views.any(axis=1)
+        self._threshold = threshold or _natural_threshold(self._views[~self._blank])
+        self._fired: deque[list[int]] = deque(maxlen=_HABITUATION)
+
+    def step(self, now: int, odometry: np.ndarray) -> Link:
+        return Link(now - 1, now, odometry, np.diag(odometry_sigmas(odometry, self.cell) ** -2))
+
+    def familiar(self, now: int, experiences: ExperienceMap) -> list[Link]:
+        old = now - _SHORTEST_LOOP
+        if old <= 0 or self._blank[now]:
+            return []
+        unlikeness = np.sqrt(np.maximum(2 - 2 * self._views[:old] @ self._views[now], 0))
+        alike = (unlikeness <= self._threshold) & ~self._blank[:old]
+        offsets = between(experiences.poses[:old], experiences.poses[now])
+        if alike.any():
+            alike &= length(offsets) < 2 * self.cell + self._drift * experiences.travel()[:old]
+        best = best_apart(np.where(alike, unlikeness, np.inf), 2, _ONE_PLACE)
+        # However long one view lasts, it is one view.
+        fresh = [i for i in best if not any(i in earlier for earlier in self._fired)]
+        self._fired.append(best)
+
+        views = []
+        sigmas = np.array([self._spacing / 2] * 3 + [0.15])
+        for i in fresh:
+            views.append(Link(i, now, np.zeros(4), np.diag(sigmas**-2)))
+            if abs(offsets[i, YAW]) > _SAME_WAY:
+                # A descriptor may look the same from any side, and then says nothing of yaw.
+                information = np.diag(sigmas**-2 * (1, 1, 1, 0))
+                views.append(Link(i, now, offsets[i] * (0, 0, 0, 1), information))
+        return views
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    """Rows of length 1. Blank rows become zeros."""
+    vectors = np.nan_to_num(vectors)
+    norms = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.divide(vectors, norms, out=np.zeros(vectors.shape), where=norms > 0)
+
+
+def _natural_threshold(views: np.ndarray) -> float:
+    """A little over the distance between successive views, and well under that between any two."""
+    if len(views) < 2:
+        return 0.0
+    successive = np.linalg.norm(np.diff(views, axis=0), axis=1)
+    unrelated = np.linalg.norm(views - np.random.default_rng(0).permutation(views), axis=1)
+    return float(min(1.2 * np.median(successive), 0.7 * np.median(unrelated)))
