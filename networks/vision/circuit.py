@@ -23,6 +23,9 @@ Size = tuple[int, int]  # width, height
 Velocity = tuple[Any, Any]  # vx and vy in px/s, as numbers or arrays
 FlowTruth = Velocity | Callable[[np.ndarray, np.ndarray], Velocity]  # the function takes x and y
 
+REACH = 3  # sites on each side that a decoder pools: 7×7
+EPOCH = 2**32  # a decoder's clock starts here, so memory that was never written reads as long ago
+
 
 def check_setting(
     settings: object, name: str, low: float, high: float, whole: bool = False

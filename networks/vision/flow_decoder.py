@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from neuro_hw.jit import kernel
-from neuro_hw.networks.vision.circuit import flow_table
+from neuro_hw.networks.vision.circuit import EPOCH, REACH, flow_table
 from neuro_hw.signals import Spikes
 
 if TYPE_CHECKING:
@@ -17,10 +17,8 @@ if TYPE_CHECKING:
 
 BASELINE = 2  # pixels between the two ends of a pair
 PAIRS = 4  # at each site: two polarities by two axes
-REACH = 3  # sites on each side that are pooled: 7×7
 MIN_SAMPLES = 5  # on each axis; noise seldom leaves that many side by side
 MAX_SPREAD = 1.25  # the samples' interquartile range, as a share of the travel time
-_EPOCH = 2**32  # the clock starts here, so that memory that was never written reads as long ago
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class FlowDecoder:
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
-        self._now = _EPOCH
+        self._now = EPOCH
         sites = grid.rows * grid.columns
         self._bursts = np.zeros((sites, 2 * PAIRS, 2), np.int64)  # last step, length
         self._samples = np.zeros((PAIRS, sites, 2), np.int64)  # step, signed travel time
@@ -68,7 +66,7 @@ class FlowDecoder:
         grid = self._grid
         velocity = travel * (BASELINE / grid.dt) / (travel**2).sum(axis=1, keepdims=True)
         y, x = np.divmod(ends[:, 2], grid.columns)
-        return flow_table(ends[:, 0] - _EPOCH, x * grid.stride, y * grid.stride, velocity)
+        return flow_table(ends[:, 0] - EPOCH, x * grid.stride, y * grid.stride, velocity)
 
 
 @kernel

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -83,3 +84,40 @@ def film(
         for t in np.linspace(0, seconds, count + 1)
     )
     return camera.record(frames, count / seconds)
+
+
+def stereogram(
+    size: Size,
+    far: int,
+    near: int,
+    motion: tuple[float, float],
+    seconds: float,
+    pitch: float = 3,
+    camera: Camera = CAMERA,
+) -> tuple[Events, Events, np.ndarray]:
+    """Sliding random dots, with a window in the middle that only two eyes can see to be nearer.
+
+    Returns the left events, the right events and the disparity at each left pixel, which is NaN
+    where the right camera cannot see the same point.
+    """
+    width, height = size
+    y, x = np.mgrid[:height, :width]
+    window = (abs(x - (width + near) / 2) < width / 4) & (abs(y - height / 2) < height / 3)
+    in_right = np.roll(window, -near, axis=1)
+    pattern = dots(pitch, 0.5, camera.seed)
+    offset = 100 * pitch  # the nearer plane shows another part of the pattern
+
+    def left(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return pattern(x, y + offset * window)
+
+    def right(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return pattern(x + np.where(in_right, near, far), y + offset * in_right)
+
+    truth = np.where(window, near, far).astype(np.float64)
+    truth[(x < truth) | (x - truth >= width) | (~window & np.roll(in_right, far, axis=1))] = np.nan
+    other = replace(camera, seed=camera.seed + 1)
+    return (
+        film(left, motion, size, seconds, camera),
+        film(right, motion, size, seconds, other),
+        truth,
+    )

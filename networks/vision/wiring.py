@@ -36,6 +36,7 @@ class Wiring:
         self._nodes: dict[str, nir.NIRNode] = {}
         self._edges: list[tuple[str, str]] = []
         self._shapes: dict[str, Shape] = {}
+        self._taps: dict[tuple[str, str, int, int], list[Tap]] = defaultdict(list)
 
     def input(self, name: str, shape: Shape) -> None:
         self._add(name, shape, nir.Input(np.array(shape)))
@@ -51,20 +52,19 @@ class Wiring:
         self._add(name, shape, node)
 
     def connect(self, source: str, target: str, taps: Iterable[Tap], stride: int = 1) -> None:
-        """One convolution for each delay among the taps. Call it once for a pair of sheets."""
-        by_delay = defaultdict(list)
         for tap in taps:
-            by_delay[tap.delay].append(tap)
-        for delay, group in sorted(by_delay.items()):
-            name = f"{source}_to_{target}" + (f"_{delay}" if delay else "")
-            self._nodes[name] = self._convolution(source, target, group, stride)
-            self._edges += [(self._delayed(source, delay), name), (name, target)]
+            self._taps[source, target, tap.delay, stride].append(tap)
 
     def output(self, name: str, source: str) -> None:
         self._nodes[name] = nir.Output(np.array(self._shapes[source]))
         self._edges.append((source, name))
 
     def graph(self) -> nir.NIRGraph:
+        """Call it once, at the end. Taps with one source, target and delay share a convolution."""
+        for (source, target, delay, stride), taps in self._taps.items():
+            name = f"{source}_to_{target}" + (f"_{delay}" if delay else "")
+            self._nodes[name] = self._convolution(source, target, taps, stride)
+            self._edges += [(self._delayed(source, delay), name), (name, target)]
         return nir.NIRGraph(self._nodes, self._edges, metadata={"dt": self._dt})
 
     def _add(self, name: str, shape: Shape, node: nir.NIRNode) -> None:
@@ -86,13 +86,14 @@ class Wiring:
     def _convolution(self, source: str, target: str, taps: list[Tap], stride: int) -> nir.Conv2d:
         inputs, rows, columns = self._shapes[source]
         outputs = self._shapes[target][0]
-        # Square, because nir's own type check reads one side of a kernel for both.
-        reach = max(max(abs(tap.dx), abs(tap.dy)) for tap in taps)
-        weight = np.zeros((outputs, inputs, 2 * reach + 1, 2 * reach + 1), np.float32)
+        across, down = max(abs(tap.dx) for tap in taps), max(abs(tap.dy) for tap in taps)
+        weight = np.zeros((outputs, inputs, 2 * down + 1, 2 * across + 1), np.float32)
         for tap in taps:
-            weight[tap.target, tap.source, reach + tap.dy, reach + tap.dx] += tap.weight
+            weight[tap.target, tap.source, down + tap.dy, across + tap.dx] += tap.weight
+        # nir's own type check misreads a kernel that is not square, unless it is padded by name.
+        padding = across if across == down else "same"
         bias = np.zeros(outputs, np.float32)
-        return nir.Conv2d((rows, columns), weight, stride, reach, 1, 1, bias)
+        return nir.Conv2d((rows, columns), weight, stride, padding, 1, 1, bias)
 
 
 def _sheet(values: float | np.ndarray, shape: Shape) -> np.ndarray:

@@ -1,0 +1,177 @@
+"""`flow-orchard`: Orchard's two layers of units, each tuned to one direction and one speed."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import pandas as pd
+
+from neuro_hw.library import LibraryNetwork, Stimulus
+from neuro_hw.networks.vision import scenes
+from neuro_hw.networks.vision.circuit import FlowCircuit, Size, check_setting, flow_table
+from neuro_hw.networks.vision.wiring import Tap, Wiring, add_onsets
+from neuro_hw.signals import Spikes
+
+if TYPE_CHECKING:
+    from neuro_hw.result import Result
+
+SPEEDS = DIRECTIONS = 8
+UNITS = list(product(range(SPEEDS), range(DIRECTIONS)))  # by channel
+PACES = [50 / math.sqrt(2) ** (speed + 1) for speed in range(SPEEDS)]  # steps per pixel
+QUIET = 40  # steps without an event that make the next one the first of a new edge
+PULSE = 0.9  # a unit's tolerance in time, as a share of its pace
+PIXELS_NEEDED = 8  # of a unit's nine
+POOL = 2  # pixels on each side that layer 2 hears: 5×5
+POOL_NEEDED = 2
+POOL_STRIDE = 2
+FRAME = 10  # steps over which the decoder counts spikes
+MIN_SPIKES = 3  # at one site in one frame
+MIN_COHERENCE = 0.85  # the length of the mean of their directions
+STIMULUS_SIZE = (24, 20)
+
+
+@dataclass(frozen=True)
+class OrchardSettings:
+    max_speed: float = (
+        320.0  # px/s of the fastest units; it sets dt, and the slowest are 11× slower
+    )
+    layer: int = 2  # 1 builds only the first layer, which reports normal flow
+
+    def __post_init__(self) -> None:
+        check_setting(self, "max_speed", 1, 32_000)
+        check_setting(self, "layer", 1, 2, whole=True)
+
+    @property
+    def dt(self) -> float:
+        return round(1e6 / (self.max_speed * PACES[-1])) / 1e6
+
+
+class Orchard(FlowCircuit):
+    """Output channel 8s + d is speed s, slowest first, and direction 45° × d from x towards y."""
+
+    def __init__(self, settings: OrchardSettings, size: Size | None = None) -> None:
+        super().__init__(size or STIMULUS_SIZE)
+        width, height = self.size
+        self._dt, self._stride = settings.dt, POOL_STRIDE if settings.layer == 2 else 1
+        self._sites = math.ceil(height / self._stride), math.ceil(width / self._stride)
+        wiring = Wiring(settings.dt)
+        wiring.input("input", (2, height, width))
+        add_onsets(wiring, "input", (2, height, width), QUIET)
+        _add_layer_1(wiring, (height, width))
+        if settings.layer == 2:
+            _add_layer_2(wiring, self._sites)
+        wiring.output("output", f"layer{settings.layer}")
+        self.graph = wiring.graph()
+
+    def decoder(self) -> OrchardDecoder:
+        return OrchardDecoder(self._sites, self._stride, self._dt)
+
+
+def _square(reach: int) -> list[tuple[int, int]]:
+    return list(product(range(-reach, reach + 1), repeat=2))
+
+
+def _add_layer_1(wiring: Wiring, plane: tuple[int, int]) -> None:
+    """Each unit hears 3×3 pixels, delayed so that an edge of its velocity arrives all at once.
+
+    Onsets are stretched into pulses, longer for slower units, where Orchard's neurons have a leak.
+    """
+    wiring.gates("pulse", (SPEEDS, *plane))
+    for (speed, pace), p in product(enumerate(PACES), range(2)):
+        start, stop = Tap(speed, p, 2), Tap(speed, p, -1, round(PULSE * pace))
+        wiring.connect("onset", "pulse", [start, stop])
+    wiring.connect("pulse", "pulse", [Tap(speed, speed, 1, 1) for speed in range(SPEEDS)])
+
+    wiring.gates("layer1", (len(UNITS), *plane), needs=PIXELS_NEEDED)
+    for unit, (speed, direction) in enumerate(UNITS):
+        across, down = scenes.velocity(PACES[speed], 45 * direction)
+        arrival = {(dx, dy): dx * across + dy * down for dx, dy in _square(1)}
+        last = max(arrival.values())
+        taps = [Tap(unit, speed, 1, round(last - t + 1e-6), *at) for at, t in arrival.items()]
+        wiring.connect("pulse", "layer1", taps)
+        rivals = [Tap(unit, other, -1, 1) for other in range(len(UNITS)) if other != unit]
+        wiring.connect("layer1", "layer1", rivals)
+
+
+def _add_layer_2(wiring: Wiring, sites: tuple[int, int]) -> None:
+    """An edge at 45° to the motion looks √2 slower, so each unit also hears those two slants.
+
+    A unit fires on its own velocity, on both slants (a corner), or on one slant if a neighbour
+    already has its velocity. So what a corner knows runs along the edges, and silences the slants.
+    """
+    shape, around = (len(UNITS), *sites), _square(1)
+    slant = len(around)  # all the neighbours together weigh no more than this
+    wiring.gates("pool", shape, needs=POOL_NEEDED)
+    wiring.gates("layer2", shape, needs=slant + 1)
+    for unit, (speed, direction) in enumerate(UNITS):
+        window = [Tap(unit, unit, 1, 0, *at) for at in _square(POOL)]
+        wiring.connect("layer1", "pool", window, POOL_STRIDE)
+        wiring.connect("pool", "layer2", [Tap(unit, unit, 2 * slant)])
+        wiring.connect("layer2", "layer2", [Tap(unit, unit, 1, 1, *at) for at in around])
+        for turn in (-1, 1) if speed else ():
+            slower = UNITS.index((speed - 1, (direction + turn) % DIRECTIONS))
+            wiring.connect("pool", "layer2", [Tap(unit, slower, slant)])
+            wiring.connect(
+                "layer2", "layer2", [Tap(slower, unit, -3 * slant, 1, *at) for at in around]
+            )
+
+
+class OrchardDecoder:
+    """Per site and frame, the mean direction and geometric mean speed of the units that fired."""
+
+    def __init__(self, sites: tuple[int, int], stride: int, dt: float) -> None:
+        self._sites, self._stride, self._dt = sites, stride, dt
+        self._now = 0
+        self._waiting = np.zeros((2, 0), np.int64)  # step and index, in the unfinished frame
+
+    def decode(self, chunk: Result) -> pd.DataFrame:
+        spikes = cast(Spikes, chunk["output"])
+        self._waiting = np.hstack([self._waiting, [spikes.step + self._now, spikes.index]])
+        self._now += spikes.steps
+        return self._rows_before(self._now - self._now % FRAME)
+
+    def flush(self) -> pd.DataFrame:
+        return self._rows_before(self._now)
+
+    def _rows_before(self, stop: int) -> pd.DataFrame:
+        ready = np.searchsorted(self._waiting[0], stop)
+        (step, index), self._waiting = self._waiting[:, :ready], self._waiting[:, ready:].copy()
+        size = math.prod(self._sites)
+        unit, site = np.divmod(index, size)
+        places, row = np.unique(step // FRAME * size + site, return_inverse=True)
+        count = np.bincount(row)
+
+        def mean(per_unit: np.ndarray) -> np.ndarray:
+            return np.bincount(row, per_unit[unit]) / count
+
+        speed, direction = np.array(UNITS).T
+        heading = np.stack([mean(f(np.radians(45 * direction))) for f in (np.cos, np.sin)], axis=1)
+        coherence = np.hypot(*heading.T)
+        seconds_per_pixel = np.exp(mean(np.log(PACES)[speed])) * self._dt
+        keep = (count >= MIN_SPIKES) & (coherence >= MIN_COHERENCE)
+        frame, site = np.divmod(places[keep], size)
+        y, x = np.divmod(site, self._sites[1])
+        velocity = heading[keep] / (coherence * seconds_per_pixel)[keep, None]
+        return flow_table(frame * FRAME, x * self._stride, y * self._stride, velocity)
+
+
+def stimulus(settings: OrchardSettings) -> Stimulus:
+    """A diamond, none of whose edges faces the way that it moves."""
+    speed = 1 / (PACES[5] * settings.dt)
+    diamond = scenes.polygon(4, radius=5, centre=(4, 9.5), degrees=45)
+    events = scenes.film(diamond, (speed, 0), STIMULUS_SIZE, 16 / speed)
+    description = f"a simulated diamond that moves at {speed:.3g} px/s along x"
+    return Stimulus(description, (events,), (speed, 0))
+
+
+NETWORK = LibraryNetwork(
+    summary="Optical flow from one event camera, by Orchard's velocity-tuned units",
+    sources=("events",),
+    settings=OrchardSettings,
+    build=Orchard,
+    stimulus=stimulus,
+)

@@ -1,0 +1,109 @@
+"""The cooperative stereo circuit: disparities race each other at every left pixel.
+
+left, right ─► coincidence ─► match ─► disparity ─► winner ─► answer ◄─ left, delayed
+                                         ▲    │       │
+                                         └─ referee ◄─┘ ◄─► idle
+"""
+
+from __future__ import annotations
+
+from itertools import product
+
+import nir
+
+from neuro_hw.networks.vision.circuit import Size
+from neuro_hw.networks.vision.wiring import Tap, Wiring
+
+POLARITIES = range(2)
+TOLERANCE = 2  # steps by which a left and a right event may differ
+SUPPORT = (5, 9)  # columns and rows on each side: 209 of a TrueNorth core's 256 axons
+GOAL = 64  # matches that win the race
+URGE = 2  # added to every disparity of a pixel at each step in which it is hurried
+CROWD = 4  # this many disparities in a dead heat decide nothing
+PATIENCE = 16  # steps from a left event until its pixel is hurried, if it has no winner
+HOLD = 100  # steps after which a winner has to win again
+LATENCY = PATIENCE + GOAL // URGE + 4  # steps from a left event to its answer
+
+# The referee's channels.
+FINISH, HEAT, CLEAR_WIN, ASK, HURRY = range(5)
+
+
+def stereo_graph(size: Size, disparities: range, cooperation: bool, dt: float) -> nir.NIRGraph:
+    """Channel c of the Output stands for `disparities[c]`."""
+    count, plane = len(disparities), (size[1], size[0])
+    wiring = Wiring(dt)
+    wiring.input("left", (2, *plane))
+    wiring.input("right", (2, *plane))
+    _add_matches(wiring, disparities, plane)
+    _add_race(wiring, count, plane, cooperation)
+    _add_hurry(wiring, count, plane)
+    wiring.gates("answer", (count, *plane), needs=3)
+    wiring.connect("winner", "answer", [Tap(each, each, 2) for each in range(count)])
+    asked = [Tap(each, p, 1, LATENCY) for each, p in product(range(count), POLARITIES)]
+    wiring.connect("left", "answer", asked)
+    wiring.output("output", "answer")
+    return wiring.graph()
+
+
+def _add_matches(wiring: Wiring, disparities: range, plane: tuple[int, int]) -> None:
+    """A left event weighs as much as a whole window of right ones, so it takes both eyes."""
+    count, window = len(disparities), 2 * TOLERANCE + 1
+    wiring.gates("coincidence", (2 * count, *plane), needs=window + 1)
+    wiring.gates("match", (count, *plane))
+    left, right, merge = [], [], []
+    for cell, (p, (channel, disparity)) in enumerate(product(POLARITIES, enumerate(disparities))):
+        left.append(Tap(cell, p, window, TOLERANCE))
+        right += [Tap(cell, p, 1, delay, dx=-disparity) for delay in range(window)]
+        merge.append(Tap(channel, cell, 1))
+    wiring.connect("left", "coincidence", left)
+    wiring.connect("right", "coincidence", right)
+    wiring.connect("coincidence", "match", merge)
+
+
+def _add_race(wiring: Wiring, count: int, plane: tuple[int, int], cooperation: bool) -> None:
+    """Each disparity counts its own matches nearby, and the first to reach the goal wins.
+
+    The referee then makes the whole line of sight fire, which wipes the rivals' counts. Inhibition
+    could not do that exactly, and would let voltages sink without bound.
+    """
+    channels = range(count)
+    wiring.counters("disparity", (count, *plane), needs=GOAL)
+    across, down = SUPPORT if cooperation else (0, 0)
+    nearby = product(channels, range(-across, across + 1), range(-down, down + 1))
+    weight = 1 if cooperation else GOAL
+    wiring.connect("match", "disparity", [Tap(c, c, weight, 0, dx, dy) for c, dx, dy in nearby])
+
+    wiring.gates("referee", (5, *plane), needs=[1, CROWD, 1, 1, 1])
+    heard = ((FINISH, 1), (HEAT, 1), (HURRY, -3))
+    wiring.connect("disparity", "referee", [Tap(r, c, w) for c in channels for r, w in heard])
+    deaf = [Tap(FINISH, FINISH, -count, delay) for delay in (1, 2)]  # until the wipe has passed
+    clear_win = [Tap(CLEAR_WIN, FINISH, 1, 1), Tap(CLEAR_WIN, HEAT, -1, 1)]
+    wiring.connect("referee", "referee", deaf + clear_win)
+    wiring.connect("referee", "disparity", [Tap(c, FINISH, GOAL, 2) for c in channels])
+
+    # A winner holds itself until the next finish. The wipe is a dead heat, which cancels itself.
+    wiring.gates("winner", (count, *plane))
+    wiring.connect("disparity", "winner", [Tap(c, c, 2) for c in channels])
+    wiring.connect("winner", "winner", [Tap(c, c, 1, 1) for c in channels])
+    rulings = ((FINISH, -1), (HEAT, -2))
+    wiring.connect("referee", "winner", [Tap(c, r, w) for c in channels for r, w in rulings])
+
+
+def _add_hurry(wiring: Wiring, count: int, plane: tuple[int, int]) -> None:
+    """Where matches are scarce, all disparities are pushed alike until the leader finishes.
+
+    That starts when a left event finds no winner, or when the winner is old. Without evidence the
+    race ends in a dead heat, which leaves the pixel with no winner and at rest.
+    """
+    channels = range(count)
+    wiring.connect("left", "referee", [Tap(ASK, p, 1, PATIENCE) for p in POLARITIES])
+    wiring.connect("winner", "referee", [Tap(ASK, c, -2, 2) for c in channels])
+    wiring.connect("referee", "referee", [Tap(HURRY, ASK, 1, 1), Tap(HURRY, HURRY, 1, 1)])
+    wiring.connect("referee", "disparity", [Tap(c, HURRY, URGE, 2) for c in channels])
+
+    # The voltage is the win of HOLD steps ago less the wins since. Its own synapse undoes a reset.
+    wiring.counters("idle", (1, *plane))
+    window = ((-1, 1), (2, HOLD), (-1, HOLD + 1))
+    wiring.connect("referee", "idle", [Tap(0, CLEAR_WIN, w, delay) for w, delay in window])
+    wiring.connect("idle", "idle", [Tap(0, 0, 1, 1)])
+    wiring.connect("idle", "referee", [Tap(HURRY, 0, 1, 1)])
