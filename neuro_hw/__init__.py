@@ -15,13 +15,15 @@ from neuro_hw.errors import (
 )
 
 if TYPE_CHECKING:
+    from neuro_hw import encoders
     from neuro_hw.comparison import compare
-    from neuro_hw.events import Events, read_events
+    from neuro_hw.events import Events, read_events, stream_events
     from neuro_hw.frontend import load
     from neuro_hw.model import Model, compile
     from neuro_hw.pipeline import Pipeline
     from neuro_hw.result import Result
     from neuro_hw.signals import Spikes, Trace
+    from neuro_hw.sweeps import sweep
 
 # Imported on first use, so that the command line starts without numpy or numba.
 _HOMES = {
@@ -35,6 +37,8 @@ _HOMES = {
     "compile": "model",
     "load": "frontend",
     "read_events": "events",
+    "stream_events": "events",
+    "sweep": "sweeps",
 }
 
 __all__ = [
@@ -54,12 +58,17 @@ __all__ = [
     "UnsupportedError",
     "compare",
     "compile",
+    "encoders",
     "load",
     "read_events",
+    "stream_events",
+    "sweep",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "encoders":
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -57,6 +57,10 @@ class Session(ABC):
         """What the chip has done so far. None without a chip."""
         return None
 
+    def notes(self) -> Sequence[str]:
+        """What went otherwise than planned in this run, such as a value that left its range."""
+        return ()
+
     def close(self) -> None:  # noqa: B027
         """Free what the run holds. It may be called twice."""
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,20 +37,11 @@ def by_name(given: Any, ports: Sequence[Input], keep_real: bool = False) -> Chun
     return {p.name: _checked(given[p.name], p, keep_real) for p in ports if p.name in given}
 
 
-def read_array(path: str | os.PathLike[str]) -> np.ndarray:
-    try:
-        return np.array(np.lib.format.open_memmap(Path(path), "r"))
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist. Check the path.") from None
-    except Exception as error:  # numpy's header parser raises many kinds
-        raise InputError(f"{path} is not a whole .npy file of numbers ({error}).") from error
-
-
 def _checked(value: Any, port: Input, keep_real: bool) -> Events | Signal:
     if isinstance(value, str | os.PathLike):
-        from neuro_hw.events import read_events
+        from neuro_hw.events import read_input
 
-        value = read_array(value) if Path(value).suffix.lower() == ".npy" else read_events(value)
+        value = read_input(value)
     if isinstance(value, np.ndarray) and value.dtype.names:
         value = Events.from_structured(value)
     if isinstance(value, Events):

@@ -65,6 +65,8 @@ class Pipeline:
     ) -> None:
         self.network = registry.network(network) if isinstance(network, str) else network
         self.settings = choose_settings(self.network, settings)
+        if options.get("dt") is not None and hasattr(self.settings, "dt"):
+            self.settings = dataclasses.replace(self.settings, dt=options["dt"])
         registry.backend(backend)
         self._backend, self._options, self._size = backend, options, size
         self._built: tuple[Circuit, Model] | None = None

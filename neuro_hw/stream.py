@@ -78,6 +78,7 @@ class Stream:
         steps = self._feeder.position
         activity = self._drain()
         assert self._session is not None
+        self._notes |= dict.fromkeys(self._session.notes())
         result = replace(
             self._release(steps, began),
             layer_counts=self._model.counter.count(activity, steps),

@@ -34,7 +34,7 @@ def tidy(weights: Weights) -> Weights:
     if np.count_nonzero(weights.values) < _SPARSE_BELOW * math.prod(weights.shape):
         return Sparse(weights.to_sparse())
     dense = weights.matrix.toarray() if isinstance(weights, Sparse) else weights.matrix
-    return Dense(np.require(dense, np.float64, "CW"))
+    return Dense(np.require(dense, np.float64, ["C", "W"]))
 
 
 def product(second: Weights, first: Weights) -> Weights | None:

@@ -31,7 +31,11 @@ NEURONS: dict[str, dict[str, float | None]] = {
     "CubaLIF": {**_CURRENT, **_LEAKY, **_FIRING},
     "Threshold": {"threshold": None},
 }
-_ELEMENTWISE = {**NEURONS, "Scale": {"scale": None}, "Delay": {"delay": None}}
+_ELEMENTWISE: dict[str, dict[str, float | None]] = {
+    **NEURONS,
+    "Scale": {"scale": None},
+    "Delay": {"delay": None},
+}
 TIME_CONSTANTS = ("tau", "tau_mem", "tau_syn")
 
 

@@ -41,13 +41,14 @@ from neuro_hw.targets.loihi.image import STATE_MAX
 
 at: Any = np.uint64  # an unsigned index spares the test for a negative one
 small: Any = np.uint32  # and a narrow division is quicker
+whole: Any = np.int64
 
 
 @bare
 def _deliver(
     link: Any,
     target: Any,
-    index: np.ndarray,
+    lookup: np.ndarray,
     weights: np.ndarray,
     log: np.ndarray,
     values: np.ndarray,
@@ -62,26 +63,26 @@ def _deliver(
     for spike in range(len(log)):
         row = rows + 2 * (log[at(spike)] >> 32)
         place = places + 2 * (log[at(spike)] & 0xFFFFFFFF)
-        pattern = patterns + index[at(row)] + index[at(place)]
-        origin = np.int64(index[at(row + 1)]) + index[at(place + 1)]
-        begin, end = np.int64(index[at(pattern)]), np.int64(index[at(pattern + 1)])
+        pattern = patterns + lookup[at(row)] + lookup[at(place)]
+        origin = whole(lookup[at(row + 1)]) + lookup[at(place + 1)]
+        begin, end = whole(lookup[at(pattern)]), whole(lookup[at(pattern + 1)])
         # Offsets rise, so the kernel rows above and below the image are at the two ends.
-        while begin < end and origin + index[at(offsets + begin)] < 0:
+        while begin < end and origin + lookup[at(offsets + begin)] < 0:
             begin += 1
-        while begin < end and origin + index[at(offsets + end - 1)] >= size:
+        while begin < end and origin + lookup[at(offsets + end - 1)] >= size:
             end -= 1
         origin += low
         value = values[at(spike)] if graded else 1.0
         if wide:
             scale = spread(value)
             for entry in range(begin, end):
-                goal = origin + index[at(offsets + entry)]
+                goal = origin + lookup[at(offsets + entry)]
                 added = scale * load(weights, first_weight + entry * LANES)
                 store(drive, goal, load(drive, goal) + added)
                 marks[at(goal >> 3)] = 1
         else:
             for entry in range(begin, end):
-                goal = origin + index[at(offsets + entry)]
+                goal = origin + lookup[at(offsets + entry)]
                 drive[at(goal)] += value * weights[at(first_weight + entry)]
                 marks[at(goal >> 3)] = 1
 
@@ -102,7 +103,7 @@ def _list_awake(layer: Any, marks: np.ndarray, awake: np.ndarray) -> int:
 @bare
 def _phase(layer: Any, tile: int) -> int:
     phase = tile - layer.first
-    return phase if phase < layer.period else np.int64(small(phase) % small(layer.period))
+    return phase if phase < layer.period else whole(small(phase) % small(layer.period))
 
 
 @bare
@@ -127,7 +128,7 @@ def _update_sleepers(layer: Any, state: State, count: int, now: int) -> int:
     _, gain, retention, _, threshold, kick = _coefficients(layer, table, layer.first)
     firing = 0
     for entry in range(count):
-        tile = np.int64(state.awake[at(entry)])
+        tile = whole(state.awake[at(entry)])
         place = tile * LANES
         if varied:
             _, gain, retention, _, threshold, kick = _coefficients(layer, table, tile)
@@ -195,16 +196,21 @@ def _update_integers(layer: Any, state: State, count: int, traces: np.ndarray) -
     table, drive, carry = state.coefficients, state.drive, state.carry
     varied, traced, trace = layer.varied, layer.trace >= 0, layer.trace - layer.first * LANES
     synapse, _, retention, bias, threshold, _ = _coefficients(layer, table, layer.first)
-    zero, span = spread(0.0), spread(2 * STATE_MAX + 2)
+    zero, bottom, span = spread(0.0), spread(-STATE_MAX), spread(2 * STATE_MAX + 2)
     firing = 0
     for entry in range(count):
-        tile = np.int64(state.awake[at(entry)])
+        tile = whole(state.awake[at(entry)])
         place = tile * LANES
         if varied:
             synapse, _, retention, bias, threshold, _ = _coefficients(layer, table, tile)
         u = load(drive, place)
-        u = where(u > spread(STATE_MAX + 1), u - span, where(spread(-STATE_MAX) > u, u + span, u))
-        v = _clip(load(carry, place) + u + bias)
+        v = load(carry, place) + u + bias
+        above, below = u > spread(STATE_MAX + 1), bottom > u
+        if above | below | (bottom > v):
+            u = where(above, u - span, where(below, u + span, u))
+            v = load(carry, place) + u + bias
+            layer.overflows += 1
+        v = _clip(v)
         fired = v > threshold
         current, kept = truncate(synapse * u), where(fired, zero, truncate(retention * v))
         store(drive, place, current)
@@ -222,7 +228,7 @@ def _update_integers(layer: Any, state: State, count: int, traces: np.ndarray) -
 
 @bare
 def _emit(
-    layer: Any, state: State, index: np.ndarray, firing: int, head: int, keys: np.ndarray, key: int
+    layer: Any, state: State, lookup: np.ndarray, firing: int, head: int, keys: np.ndarray, key: int
 ) -> int:
     """Log, count and record the spikes of the tiles that fired. Returns the log's new end."""
     recorded = state.counters[RECORDED]
@@ -231,12 +237,12 @@ def _emit(
     for entry in range(firing):
         lanes = state.fired[at(entry)] & 0xFF
         start = ((state.fired[at(entry)] >> LANES) - first) * LANES
-        row = np.int64(small(start) // small(length))
+        row = whole(small(start) // small(length))
         while lanes:
             place = start - row * length + lowest_bit(lanes)
             lanes &= lanes - 1
-            if index[at(columns + place)] >= 0:
-                neuron = index[at(columns + place)] + row * width
+            if lookup[at(columns + place)] >= 0:
+                neuron = lookup[at(columns + place)] + row * width
                 state.log[at(head)] = row << 32 | place
                 head += 1
                 state.activity[at(counts + neuron)] += 1
@@ -253,8 +259,8 @@ def _admit(layer: Any, state: State, chunk: Chunk, step: int, head: int) -> int:
     event, plane, width = layer.cursor, layer.plane, layer.width
     while event < layer.end and chunk.step[at(event)] == step:
         neuron = chunk.neuron[at(event)]
-        channel = np.int64(small(neuron) // small(plane))
-        row = np.int64(small(neuron - channel * plane) // small(width))
+        channel = whole(small(neuron) // small(plane))
+        row = whole(small(neuron - channel * plane) // small(width))
         state.log[at(head)] = row << 32 | neuron - channel * (plane - width) - row * width
         if layer.graded:
             state.values[at(head)] = chunk.value[at(event)]
@@ -266,7 +272,7 @@ def _admit(layer: Any, state: State, chunk: Chunk, step: int, head: int) -> int:
 
 @bare
 def _receive(layer: Any, wiring: Wiring, state: State, slot: int) -> None:
-    tail, index, drive, marks = state.counters[TAIL], wiring.index, state.drive, state.marks
+    tail, lookup, drive, marks = state.counters[TAIL], wiring.lookup, state.drive, state.marks
     for number in range(layer.first_link, layer.last_link):
         link = wiring.links[number]
         sent = slot - link.delay  # a negative slot wraps round the ring
@@ -277,10 +283,12 @@ def _receive(layer: Any, wiring: Wiring, state: State, slot: int) -> None:
             graded = state.layers[link.source].graded
             if link.short:
                 _deliver(
-                    link, layer, index, wiring.short_weights, log, values, graded, drive, marks
+                    link, layer, lookup, wiring.short_weights, log, values, graded, drive, marks
                 )
             else:
-                _deliver(link, layer, index, wiring.long_weights, log, values, graded, drive, marks)
+                _deliver(
+                    link, layer, lookup, wiring.long_weights, log, values, graded, drive, marks
+                )
 
 
 @kernel
@@ -311,7 +319,7 @@ def advance(
                     else:
                         firing = _update_integers(layer, state, count, traces)
                 begin, key = head, layer.key + (step << shift)
-                head = _emit(layer, state, wiring.index, firing, head, chunk.keys, key)
+                head = _emit(layer, state, wiring.lookup, firing, head, chunk.keys, key)
                 if layer.graded:
                     for spike in range(begin, head):
                         place = (state.log[spike] >> 32) * layer.row + (

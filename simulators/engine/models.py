@@ -1,15 +1,18 @@
 """The two kinds of neuron that the engine runs: a Program's floats and a Loihi image's integers."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from neuro_hw.backend import Engine, Quantity
+from neuro_hw.frontend.algebra import total
 from neuro_hw.program import Population, Program, Projection, compact
 from neuro_hw.simulators.engine import tables
 from neuro_hw.simulators.engine.plan import Cells, Plan
 from neuro_hw.simulators.engine.session import EventEngine
 from neuro_hw.targets.loihi.image import DECAY_UNIT, MANTISSA_SHIFT, Block, Group, Image
+from neuro_hw.weights import Weights
 
 
 def float_runner(program: Program) -> Engine:
@@ -20,7 +23,7 @@ def float_runner(program: Program) -> Engine:
 def loihi_runner(image: Image) -> Engine:
     """Runs an image as it stands. Probes name its groups, and give their raw integers."""
     cells = [_integer_cells(each) for each in image.groups]
-    return EventEngine(Plan(image.inputs, cells, [_projection(each) for each in image.blocks]))
+    return EventEngine(Plan(image.inputs, cells, _projections(image.blocks)))
 
 
 def _float_cells(population: Population) -> Cells:
@@ -87,8 +90,13 @@ def _integer_cells(group: Group) -> Cells:
     return Cells(group.name, group.shape, tables.INTEGER, compacted, probe)
 
 
-def _projection(block: Block) -> Projection:
-    values = block.weights.values * 2.0 ** (block.weight_exp + MANTISSA_SHIFT)
-    return Projection(
-        block.source, block.target, block.delay + 1, block.weights.with_values(values)
-    )
+def _projections(blocks: Sequence[Block]) -> list[Projection]:
+    """Blocks that the chip keeps apart for their signs and exponents add up exactly here."""
+    groups: dict[tuple[str, str, int], list[Weights]] = {}
+    for block in blocks:
+        values = block.weights.values * 2.0 ** (block.weight_exp + MANTISSA_SHIFT)
+        weights = block.weights.with_values(values)
+        group = groups.setdefault((block.source, block.target, block.delay + 1), [])
+        merged = total(group[-1], weights) if group else None
+        group[len(group) - (merged is not None) :] = [merged or weights]
+    return [Projection(*key, weights) for key, group in groups.items() for weights in group]

@@ -116,6 +116,13 @@ class _EventSession(Session):
     def activity(self, population: str) -> np.ndarray:
         return self._state.activity[self._setup.neuron_slots[population]]
 
+    def overflows(self) -> dict[str, int]:
+        """By Loihi group, how often a tile's current wrapped or its voltage hit the floor."""
+        counts = self._state.layers["overflows"].tolist()
+        return {
+            name: counts[number] for name, number in self._plan.number.items() if counts[number]
+        }
+
     def _until_next_bias(self) -> int:
         """Switch on the biases that are due, and say how long the rest can wait."""
         now = int(self._state.counters[tables.NOW])

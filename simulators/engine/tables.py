@@ -30,7 +30,7 @@ LAYER = np.dtype(
         ("row", np.int64),  # places in a row
         ("width", np.int64),  # of the image
         ("plane", np.int64),  # neurons in a channel
-        ("columns", np.int64),  # in `index`: each place's neuron in row 0, or -1 for padding
+        ("columns", np.int64),  # in `lookup`: each place's neuron in row 0, or -1 for padding
         ("coefficient", np.int64, len(COEFFICIENTS)),  # in `coefficients`
         ("stride", np.int64, len(COEFFICIENTS)),  # per tile; 0 where uniform
         ("period", np.int64),  # tiles after which the coefficients repeat
@@ -43,13 +43,14 @@ LAYER = np.dtype(
         ("neuron", np.int64),  # the number of its first neuron among all
         ("key", np.int64),  # added to the keys of its spikes, or -1 if they are not recorded
         ("trace", np.int64),  # where v and then j go in a row of `traces`, or -1
+        ("overflows", np.int64),  # tile updates in which u wrapped or v hit the floor
         ("cursor", np.int64),  # an input's next event
         ("end", np.int64),
     ]
 )
 
 # A spike at (row, place) picks a pattern and an origin, each the sum of a row's and a place's
-# entry in `index`. A pattern is a run of offsets from that origin, with their weights. So a matrix
+# entry in `lookup`. A pattern is a run of offsets from that origin, with their weights. So a matrix
 # has a pattern per source, while a convolution shares a few among all pixels.
 LINK = np.dtype(
     [
@@ -57,10 +58,10 @@ LINK = np.dtype(
         ("delay", np.int64),
         ("wide", np.int64),  # an entry is a tile of weights, not a single one
         ("short", np.int64),  # the weights are exact in float32, and kept so
-        ("rows", np.int64),  # in `index`: (pattern, origin) pairs
+        ("rows", np.int64),  # in `lookup`: (pattern, origin) pairs
         ("places", np.int64),
-        ("patterns", np.int64),  # in `index`: where each pattern starts
-        ("offsets", np.int64),  # in `index`
+        ("patterns", np.int64),  # in `lookup`: where each pattern starts
+        ("offsets", np.int64),  # in `lookup`
         ("weights", np.int64),
     ]
 )
@@ -70,7 +71,7 @@ class Wiring(NamedTuple):
     """What all runs of a network share."""
 
     links: np.ndarray
-    index: np.ndarray  # int32
+    lookup: np.ndarray  # int32
     short_weights: np.ndarray
     long_weights: np.ndarray
 
