@@ -80,8 +80,10 @@ class Cost:
     def lag_time(self) -> float:
         return self.lag * self.step_time
 
-    def time_to(self, step: int) -> float:
-        """Until the output of a step of the network is out, at the mean step time."""
+    def time_to(self, step: int, live: bool = False) -> float:
+        """From the start until the output of a step of the network is out, at the mean pace."""
+        if live:
+            return (step + 1) * self.live_step_time + self.live_latency
         return (step + 1 + self.lag) * self.step_time
 
     @property
@@ -151,6 +153,15 @@ class Cost:
         return {
             name: {part: float(totals[part][number]) for part in PARTS}
             for number, name in enumerate(usage.layers)
+        }
+
+    @property
+    def live_power_by_layer(self) -> dict[str, dict[str, float]]:
+        live_time = self.live_step_time * max(self.usage.steps, 1)
+        seconds = dict.fromkeys(PARTS, live_time) | {"static": self.latency or 1}
+        return {
+            name: {part: joules / seconds[part] for part, joules in parts.items()}
+            for name, parts in self.energy_by_layer.items()
         }
 
     @property

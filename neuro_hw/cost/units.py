@@ -2,6 +2,8 @@
 
 import math
 
+from neuro_hw.errors import InputError
+
 _PREFIXES = dict(
     zip(range(-15, 15, 3), ["f", "p", "n", "µ", "m", "", "k", "M", "G", "T"], strict=True)
 )
@@ -13,3 +15,18 @@ def si(value: float, unit: str = "") -> str:
     power = 3 * math.floor(math.log10(abs(rounded)) / 3) if 0 < abs(rounded) < math.inf else 0
     power = min(max(power, min(_PREFIXES)), max(_PREFIXES))
     return f"{rounded / 10.0**power:.3g} {_PREFIXES[power]}{unit}".rstrip()
+
+
+def parse_quantity(text: str | None, unit: str, what: str) -> float | None:
+    """A plain number, or one with its unit, such as "50uJ", "5 ms" or "99%"."""
+    if text is None:
+        return None
+    scales = {prefix + unit: power for power, prefix in _PREFIXES.items() if power <= 0}
+    scales = {"%": -2} if unit == "%" else scales | {"u" + unit: -6, "μ" + unit: -6}
+    number = text.strip()
+    suffix = max((each for each in scales if number.endswith(each)), key=len, default="")
+    try:
+        return float(number.removesuffix(suffix)) / 10 ** -scales.get(suffix, 0)
+    except ValueError:
+        example = "0.99 or 99%" if unit == "%" else f"0.005 or 5m{unit}"
+        raise InputError(f"{what} is {text!r}. Give a number, such as {example}.") from None

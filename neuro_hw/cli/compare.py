@@ -1,0 +1,113 @@
+"""neuro-hw compare"""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from neuro_hw.cli import options, terminal
+from neuro_hw.cli.job import Job
+from neuro_hw.cli.options import option
+from neuro_hw.cost.units import parse_quantity
+from neuro_hw.errors import InputError
+
+Text = str | None
+
+
+@options.with_shared()
+def command(
+    shared: options.Shared,
+    network: options.Network = "flow",
+    backends: Annotated[
+        Text,
+        option("--backends", "A,B", "The reference first. Default: brian2,native,lava,truenorth."),
+    ] = None,
+    report: Annotated[
+        Text, option("--report", "FILE.html", "Also write an offline report.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not the table.")] = False,
+    max_energy: Annotated[
+        Text, option("--max-energy", "JOULES", "Exit with 1 above this an inference, such as 50uJ.")
+    ] = None,
+    max_latency: Annotated[
+        Text, option("--max-latency", "SECONDS", "Exit with 1 above this, such as 0.005 or 5ms.")
+    ] = None,
+    min_agreement: Annotated[
+        Text, option("--min-agreement", "SHARE", "Exit with 1 below this spike F1, such as 0.99.")
+    ] = None,
+    classify_by: Annotated[
+        str, option("--classify-by", "RULE", "count (the default), or peak or last voltage.")
+    ] = "count",
+    output: Annotated[
+        Text, option("--output", "NODE", "The node that gives the class, among several Outputs.")
+    ] = None,
+    calibration: options.Calibration = None,
+) -> None:
+    """Run a network on several backends, and compare their spikes and costs.
+
+    --input may also be a dataset: a folder of samples with a labels.csv.
+    """
+    job = Job(network, shared)
+    gates = (
+        parse_quantity(max_energy, "J", "--max-energy"),
+        parse_quantity(max_latency, "s", "--max-latency"),
+        parse_quantity(min_agreement, "%", "--min-agreement"),
+    )
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--report {report} is not a web page's name. End it in .html.")
+    if job.size:
+        raise InputError(
+            "--size describes an --input file. The built-in stimulus has its own size."
+        )
+
+    from neuro_hw.comparison import compare
+    from neuro_hw.report.outcome import check_limits
+
+    check_limits(*gates)
+    notes: dict[str, None] = {}
+    given = job.options | {"calibration": job.calibration(calibration) or None}
+    comparison = compare(
+        network,
+        _inputs(job, notes),
+        None if backends is None else options.listed(backends),
+        steps=shared.steps,
+        record=shared.probes,
+        classify_by=classify_by,
+        output=output,
+        settings=job.settings,
+        **given | {"chip": _chips(shared.chip)},
+    )
+    failures = comparison.failures(*gates)
+    terminal.note([*notes, *comparison.notes])
+    if as_json:
+        failed = {"failures": comparison.faults + failures}
+        terminal.say(json.dumps(comparison.to_dict() | failed, indent=2, allow_nan=False))
+    else:
+        terminal.say(comparison)
+    if report:
+        comparison.report(report, failures)
+        terminal.warn(f"Wrote {report}")
+    for failure in comparison.faults + failures:
+        terminal.warn(f"failed: {failure}")
+    if failures or comparison.faults:
+        raise typer.Exit(1)
+
+
+def _chips(text: str | None) -> list[str]:
+    return [text] if text and Path(text).is_file() else options.listed(text)
+
+
+def _inputs(job: Job, notes: dict[str, None]) -> Any:
+    from neuro_hw.datasets import is_dataset, read_dataset
+
+    paths = job.shared.input or []
+    if len(paths) == 1 and is_dataset(paths[0]):
+        # Each sample is cut and cleaned as a single input would be.
+        return read_dataset(
+            paths[0], lambda path: Job(job.network, replace(job.shared, input=[str(path)])).inputs()
+        )
+    inputs = job.inputs()
+    notes |= dict.fromkeys(job.notes)
+    return inputs

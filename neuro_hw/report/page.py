@@ -1,0 +1,158 @@
+"""HTML: the offline report, and what a notebook shows. Jinja escapes every name."""
+
+from __future__ import annotations
+
+import base64
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from neuro_hw import progress
+from neuro_hw.cost.chip import GRADES, Figure
+from neuro_hw.cost.neurobench import DENSE_MAC_SOURCE
+from neuro_hw.cost.units import si
+from neuro_hw.report import text
+from neuro_hw.signals import Spikes
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+    from neuro_hw.report.outcome import Comparison, Row
+    from neuro_hw.result import Result
+
+# With these, the page stays small however many layers and notes a network has.
+MAX_ROWS = 40
+MAX_TEXT = 600
+MAX_PICTURE_BYTES = 250_000
+
+_COEFFICIENTS = {
+    "static": "static power, a core",
+    "synapse": "synaptic event",
+    "update": "neuron update",
+    "spike": "spike",
+    "message": "message sent",
+    "receive": "message received",
+    "hop_x": "hop along x",
+    "hop_y": "hop along y",
+    "barrier": "barrier",
+    "tick": "tick",
+}
+_UNITS = {"power": "W", "energy": "J", "time": "s"}
+
+
+def report_page(comparison: Comparison, failures: Sequence[str] = ()) -> str:
+    progress.report("Drawing the report")
+    differing = [row for row in comparison.rows if row.divergence or not row.identical]
+    failed = [*comparison.faults, *failures]
+    agreed = comparison.identical and len(comparison.rows) > 1 and comparison.reference.spikes
+    with warnings.catch_warnings():
+        # A name in a script that the font lacks is still spelled out in the tables.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        return _render(
+            "report.html.jinja",
+            comparison=comparison,
+            failed=failed,
+            tone="bad" if failed else "good" if agreed else "mixed",
+            differing=differing,
+            rastered=differing or comparison.rows[:1],
+            priced=[row for row in comparison.rows if row.result.cost],
+            version=version("neuro-hw"),
+        )
+
+
+def comparison_fragment(comparison: Comparison) -> str:
+    return _render("comparison.html.jinja", comparison=comparison)
+
+
+def result_fragment(result: Result) -> str:
+    """What a notebook shows for a Result."""
+    signals = [
+        [name, str(each.shape), f"{each.count:,} spikes" if isinstance(each, Spikes) else "values"]
+        for name, each in result.signals.items()
+    ]
+    return _render("result.html.jinja", result=result, signals=signals)
+
+
+def _render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"si": si, "percent": text.percent, "image": _image}
+    environment.filters["whole"] = lambda number: f"{number:,.0f}"
+    environment.globals |= {
+        "text": text,
+        "cost_rows": _cost_rows,
+        "coefficient_rows": _coefficient_rows,
+        "grades": GRADES,
+        "dense_source": DENSE_MAC_SOURCE,
+        "max_rows": MAX_ROWS,
+        "max_text": MAX_TEXT,
+    }
+    return environment
+
+
+def _image(figure: matplotlib.figure.Figure) -> str:
+    from neuro_hw.report.plots import png
+
+    return "data:image/png;base64," + base64.b64encode(png(figure, MAX_PICTURE_BYTES)).decode()
+
+
+def _cost_rows(comparison: Comparison, row: Row) -> list[list[str]]:
+    cost = row.result.cost
+    assert cost and row.energy and row.latency and row.power
+    samples, counts = comparison.labels is not None, cost.usage.counts
+    rows = {
+        "Energy an inference": text.spread(row.energy, "J", samples),
+        "Latency": text.spread(row.latency, "s", samples),
+        "Power at the sensor's pace": text.spread(row.power, "W", samples),
+        f"Static power of the {cost.cores:,} core(s) in use": si(cost.static_power, "W"),
+        f"Static power of {cost.chips:,} whole chip(s)": si(cost.whole_chip_static_power, "W"),
+        "Mean step": f"{si(cost.step_time, 's')}: "
+        + ", ".join(
+            f"{part} {si(seconds / max(cost.usage.steps, 1), 's')}"
+            for part, seconds in cost.time_by_part.items()
+        ),
+        "Slowest step": f"{si(cost.slowest_step, 's')}, so it "
+        f"{'keeps' if cost.keeps_up else 'cannot keep'} up with a step every {si(cost.dt, 's')}",
+        "Pipeline lag": f"{cost.lag} step(s)",
+        "First output after": row.first_output and si(row.first_output, "s"),
+        "Stable decision after": row.stable_decision and si(row.stable_decision, "s"),
+        "On the chip, in the whole run": f"{counts.synaptic_events:,} synaptic events, "
+        f"{counts.neuron_updates:,} neuron updates, {counts.spikes:,} spikes, {counts.hops:,} hops",
+    }
+    return [[name, value] for name, value in rows.items() if value]
+
+
+def _coefficient_rows(row: Row) -> list[list[str]]:
+    """The estimate's coefficients, then those of other readings where they differ from it."""
+    assert row.result.chip
+    first, *others = row.result.chip.costs
+    return [
+        [reading.name, *_described(key, figure), figure.source.citation, figure.source.grade]
+        for reading in (first, *others)
+        for key, figure in reading.figures.items()
+        if reading is first or figure.value != first[key]
+    ]
+
+
+def _described(key: str, figure: Figure) -> tuple[str, str]:
+    what, _, quantity = key.rpartition("_")
+    if isinstance(figure.value, tuple):
+        value = ", ".join(f"{si(time, 's')} at {tiles} tile(s)" for tiles, time in figure.value)
+    else:
+        value = si(figure.value, _UNITS[quantity])
+    return _COEFFICIENTS[what], value + (f" ({figure.note})" if figure.note else "")

@@ -1,0 +1,179 @@
+"""A comparison in words and as a table. The terminal, the notebook and the report share them."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from neuro_hw.cost.units import si
+
+if TYPE_CHECKING:
+    from neuro_hw.report.outcome import Comparison, Row, Spread
+
+WIDTH = 80
+_BLANK = "-"
+
+
+def summary(comparison: Comparison) -> str:
+    header, rows = table(comparison)
+    blocks = [
+        _wrap(f"{comparison.network}: {comparison.input}."),
+        _aligned([header, *rows]),
+        "\n".join(map(_wrap, [verdict(comparison), *divergences(comparison)])),
+        *(_aligned(layer_table(row)) for row in comparison.rows if not row.identical),
+        "\n".join(map(_wrap, explanations(comparison))),
+        "\n".join(_wrap(f"Skipped {name}: {why}") for name, why in comparison.skipped.items()),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
+    """The header and a row for each backend."""
+    columns: dict[str, Callable[[Row], str]] = {
+        "backend": lambda row: row.backend,
+        "spikes": lambda row: f"{row.spikes:,}",
+        "agreement": lambda row: "reference" if row is comparison.reference else _agreement(row),
+        "error": _error,
+        "accuracy": lambda row: _BLANK if row.accuracy is None else percent(row.accuracy),
+        "cores": lambda row: _BLANK if row.cores is None else f"{row.cores:,}",
+        "energy/inf": lambda row: si(row.energy.mean, "J") if row.energy else _BLANK,
+        "latency": lambda row: si(row.latency.mean, "s") if row.latency else _BLANK,
+        "wall time": lambda row: (
+            si(row.wall_time, "s") if row.wall_time < 1 else f"{row.wall_time:,.1f} s"
+        ),
+    }
+    del columns["accuracy" if comparison.labels is None else "error"]
+    return list(columns), [[cell(row) for cell in columns.values()] for row in comparison.rows]
+
+
+def layer_table(row: Row) -> list[list[str]]:
+    """A header, and each spiking layer's agreement with the reference."""
+    header = [f"layer on {row.backend}", "reference", "spikes", "F1", "rate corr.", "van Rossum"]
+    return [header] + [
+        [
+            name,
+            f"{each.reference_spikes:,}",
+            f"{each.spikes:,}",
+            percent(each.f1),
+            _BLANK if each.rate_correlation is None else f"{each.rate_correlation:.3f}",
+            f"{each.van_rossum:,.1f}",
+        ]
+        for name, each in row.layers.items()
+    ]
+
+
+def verdict(comparison: Comparison) -> str:
+    reference, *others = comparison.rows
+    if not others:
+        return f"Only {reference.backend} ran, so there is nothing to compare it with."
+    if not reference.layers:
+        return "No layer of this network spikes, so only its output values are compared."
+    if comparison.identical and not reference.spikes:
+        return "No neuron fired on any backend, so agreement shows little. Check the input and dt."
+    if comparison.identical:
+        everyone = "Both" if len(others) == 1 else f"All {len(comparison.rows)}"
+        return f"{everyone} backends give identical spikes in every layer."
+    same = [row.backend for row in others if row.identical]
+    differing = [f"{row.backend} ({_agreement(row)})" for row in others if not row.identical]
+    sentence = f"Spikes differ from {reference.backend}'s on {_listed(differing)}."
+    return sentence + (f" They are identical on {_listed(same)}." if same else "")
+
+
+def divergences(comparison: Comparison) -> list[str]:
+    sentences = []
+    for row in comparison.rows:
+        if row.divergence:
+            sample = f", in {row.sample}" if row.sample else ""
+            sentences.append(f"First divergence on {row.backend}{sample}: {row.divergence}")
+            if row.output_error:
+                sentences[-1] += (
+                    f" Real-valued outputs are off by at most {100 * row.output_error:.2g}% of the "
+                    "reference's peak."
+                )
+    return sentences
+
+
+def explanations(comparison: Comparison) -> list[str]:
+    """What the columns mean, and each chip's estimate with its range."""
+    score = comparison.reference.score
+    sentences = [f"Error is the {score.name}."] if score else []
+    chips = [_estimate(comparison, row) for row in comparison.rows if row.energy]
+    sentences.append(f"One inference is {comparison.inference}.")
+    sentences.append(
+        "Energy and latency are estimates, with the static power of the cores in use."
+        if chips
+        else "CPU backends have no energy estimate."
+    )
+    sentences.append("Wall time is measured, and includes compiling.")
+    return [" ".join(sentences), *chips]
+
+
+def percent(share: float) -> str:
+    """Never 100% unless it is."""
+    return f"{min(100 * share, 100 if share == 1 else 99.9):.1f}%"
+
+
+def ranged(value: float, low: float, high: float, unit: str) -> str:
+    low_text, high_text = si(low, unit), si(high, unit)
+    return si(value, unit) + (f" ({low_text} to {high_text})" if low_text != high_text else "")
+
+
+def spread(figure: Spread, unit: str, samples: bool) -> str:
+    text = ranged(figure.mean, figure.low, figure.high, unit)
+    return text.replace(unit, f"{unit} ± {si(figure.std, unit)}", 1) if samples else text
+
+
+def _estimate(comparison: Comparison, row: Row) -> str:
+    cost, samples = row.result.cost, comparison.labels is not None
+    assert cost and row.energy and row.latency and row.power
+    if comparison.continuous:
+        static = cost.static_power / cost.live_power if cost.live_power else 0
+        energy = f"{spread(row.power, 'J', False)} a second"
+    else:
+        static = cost.static_power * row.latency.mean / row.energy.mean if row.energy.mean else 0
+        energy = spread(row.energy, "J", samples)
+    facts = [f"{energy}, {static:.0%} static"]
+    if not comparison.continuous:
+        facts.append(f"latency {spread(row.latency, 's', samples)}")
+    if row.stable_decision is not None:
+        facts.append(f"stable decision after {si(row.stable_decision, 's')}")
+    pace = f"with {si(cost.dt, 's')} steps"
+    facts.append(f"keeps up {pace}" if row.keeps_up else f"cannot keep up {pace}")
+    return f"{row.backend} ({cost.chip.name} profile, {cost.chip.grade}): {'; '.join(facts)}."
+
+
+def _agreement(row: Row) -> str:
+    return _BLANK if row.agreement is None else percent(row.agreement)
+
+
+def _error(row: Row) -> str:
+    if row.score is None:
+        return _BLANK
+    if not math.isfinite(row.score.value):
+        return "no answer"
+    gap = "" if row.score.unit in ("°", "%", "") else " "
+    return f"{row.score.value:.3g}{gap}{row.score.unit}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    gap = " " * (2 if sum(widths) + 2 * (len(widths) - 1) <= WIDTH else 1)
+    return "\n".join(
+        gap.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    )
+
+
+def _wrap(text: str) -> str:
+    """An indented line is a command to copy, so it stays whole."""
+    return "\n".join(
+        line
+        if line.startswith(" ")
+        else textwrap.fill(line, WIDTH, break_long_words=False, break_on_hyphens=False)
+        for line in text.split("\n")
+    )
