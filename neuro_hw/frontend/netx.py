@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 DEFAULT_DT = 1e-3  # NetX counts steps, and SLAYER samples its events by the millisecond
 
-_RAW_PER_UNIT = 64.0
 _DECAY_UNIT = 4096
 _NEVER_FIRES = 2**17 - 1
 _DELAY_MAX = 62
@@ -52,10 +51,10 @@ def read_netx(file: h5py.File, dt: float | None = None) -> nir.NIRGraph:
         if kind not in _READERS:
             raise layer.error(f"its type is {kind!r}. Build the network from {_KINDS} layers.")
         _READERS[kind](chain, layer)
-    if not chain.scales:
+    if not chain.edges:
         raise NetworkError("The NetX file holds no layer of neurons. Export the network again.")
     chain.extend({"output": nir.Output(np.array(chain.shape))})
-    metadata = {"dt": chain.dt, "loihi_scale": chain.scales, "notes": chain.notes}
+    metadata = {"dt": chain.dt, "loihi_integers": True, "notes": chain.notes}
     return nir.NIRGraph(chain.nodes, chain.edges, metadata=metadata, type_check=False)
 
 
@@ -116,7 +115,6 @@ class _Chain:
     dt: float
     nodes: dict[str, Any] = field(default_factory=dict)
     edges: list[tuple[str, str]] = field(default_factory=list)
-    scales: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     end: str = ""
     shape: Shape = ()
@@ -325,7 +323,6 @@ def _neurons(chain: _Chain, layer: _Layer, shape: Shape, bias: np.ndarray | floa
     if not layer.last or threshold.min() < _NEVER_FIRES:
         node = nir.CubaLIF
         parameters |= {"v_threshold": threshold, "v_reset": np.zeros(())}
-    chain.scales[layer.name] = _RAW_PER_UNIT
     return node(**{key: np.broadcast_to(values, shape) for key, values in parameters.items()})
 
 

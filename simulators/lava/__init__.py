@@ -57,5 +57,5 @@ BACKEND = Backend(
     chip="loihi2",
     requires=("lava", "networkx", "asteval"),
     install=INSTALL,
-    settings=("bits", "hardware", "timeout"),
+    settings=("weight_bits", "hardware", "timeout"),
 )

@@ -1,0 +1,60 @@
+"""`neuro-hw compile --target loihi`: a Lava module, its weights, a summary and a NetX file."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from neuro_hw.backend import Options, Target
+from neuro_hw.errors import UnsupportedError
+from neuro_hw.program import Program
+from neuro_hw.targets.host import chip_calibration, host_note, split_host
+from neuro_hw.targets.loihi.compiler import Compiled, compile_loihi
+from neuro_hw.targets.loihi.export import MODULE, WEIGHTS, write_module
+from neuro_hw.targets.loihi.netx import write_netx
+
+SUMMARY = "summary.txt"
+NETX = "network.net"
+NETX_8_BITS = "network-8bit.net"
+
+
+def export(program: Program, options: Options, folder: Path) -> str:
+    host, chip_program = split_host(program)
+    options = chip_calibration(program, host, chip_program, options)
+    lines = []
+    if host:
+        lines.append(f"{host_note(host)} The module takes their spikes as its input.")
+    compiled = compile_loihi(chip_program, options)
+    write_module(program, compiled, folder)
+    lines.append(f"{MODULE} runs the network on Lava, with {WEIGHTS}. It has not run on a chip.")
+    lines.append(_export_netx(chip_program, options, compiled, folder))
+    summary = "\n".join([compiled.summary().rstrip(), "", *lines])
+    (folder / SUMMARY).write_text(summary + "\n", encoding="utf-8")
+    return summary
+
+
+def _export_netx(program: Program, options: Options, compiled: Compiled, folder: Path) -> str:
+    """Write the network as compiled if NetX can hold it, else at 8 bits, and say what was done."""
+    try:
+        write_netx(compiled.image, folder / NETX)
+        return f"{NETX} holds the same network for lava-dl.{_lateness(compiled)}"
+    except UnsupportedError:
+        pass
+    try:
+        coarse_options = replace(options, settings={**options.settings, "weight_bits": 8})
+        coarse = compile_loihi(program, coarse_options)
+        write_netx(coarse.image, folder / NETX_8_BITS)
+    except UnsupportedError as error:
+        return f"No NetX file was written: {str(error).rstrip('.')}."
+    return (
+        f"{NETX_8_BITS} holds the network for lava-dl with its weights rounded to 8 bits, all that "
+        f"NetX has. It gives the spikes of weight_bits=8, not the module's.{_lateness(coarse)}"
+    )
+
+
+def _lateness(compiled: Compiled) -> str:
+    lag = max(compiled.lags.values())
+    return f" Its output comes {lag} step(s) late." if lag else ""
+
+
+TARGET = Target(chip="loihi2", export=export)
