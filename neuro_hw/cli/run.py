@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from neuro_hw import progress
 from neuro_hw.cli import options
 from neuro_hw.cli.options import option
 
@@ -27,6 +28,7 @@ def command(
     Without --input, a library network runs its built-in stimulus. NETWORK may also be cores that
     are already compiled (.json), for a backend that reads them.
     """
+    progress.report(f"Preparing {network}")
     from neuro_hw.cli import running
 
     running.run(network, shared, backend, out, plot, calibration)

@@ -102,8 +102,10 @@ class EventFile:
         if self.known_size:
             return self.known_size
         if not self._scanned:
-            for _ in self._batches():
-                progress.report(f"Finding the sensor size of {self.path.name}")
+            count = 0
+            for batch in self._batches():
+                count += len(batch[0])
+                self._report(count)
         self._note(size_note(*self._extent))
         return self._extent
 
@@ -119,7 +121,7 @@ class EventFile:
             count += len(batch[0])
             cure = "Read it in chunks with stream_events."
             limits.check_array(count * _BYTES_PER_EVENT, self.path.name, cure)
-            progress.report(f"Reading {self.path.name}", count)
+            self._report(count)
         return self._events(self._sorted(_joined(batches)))
 
     def chunks(self, chunk_events: int = BATCH_EVENTS) -> Iterator[Events]:
@@ -199,6 +201,10 @@ class EventFile:
         t, x, y, p = packet
         width, height = self.size
         return Events(t, x, y, p, width, height, self.notes, UNIT_US[self._unit or "us"])
+
+    def _report(self, count: int) -> None:
+        if count > BATCH_EVENTS:
+            progress.report(f"Events read from {self.path.name}:", count)
 
     def _note(self, note: str) -> None:
         self._notes[note] = None

@@ -1,0 +1,61 @@
+"""A damaged file gives a result or a NeuroHWError, and never anything else."""
+
+import random
+
+import pytest
+from event_files import WRITERS, random_events, written
+
+from neuro_hw import NeuroHWError, read_events
+from neuro_hw.tables import read_table
+
+PIECES = [b"\n", b",", b";", b'"', b"-", b"#", b"%", b"nan", b"1e400", b"9" * 30, b"\xff" * 4]
+
+
+def mutated(content, seed):
+    dice, data = random.Random(seed), bytearray(content)
+    for _ in range(dice.randint(1, 3)):
+        # Half of the changes fall near the start, where the headers are.
+        at = dice.randrange(max(min(len(data), dice.choice([120, len(data)])), 1))
+        piece = dice.choice([*PIECES, bytes(4), *(dice.randbytes(1) for _ in PIECES)])
+        match dice.randrange(8):
+            case 0:
+                del data[at:]
+            case 1:
+                del data[at : at + dice.randint(1, 12)]
+            case 2:
+                data[at:at] = piece
+            case _:
+                data[at : at + len(piece)] = piece
+    return bytes(data)
+
+
+def survive(path, read, count):
+    content, refused = path.read_bytes(), 0
+    for seed in range(count):
+        path.write_bytes(mutated(content, seed))
+        try:
+            assert len(read(path))
+        except NeuroHWError as error:
+            assert path.name in str(error), seed
+            refused += 1
+    assert refused
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("name", WRITERS)
+def test_event_files(tmp_path, name, thorough):
+    survive(written(tmp_path, name, random_events(40)), read_events, 1500 if thorough else 120)
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "text"),
+    [
+        ("t [ms];omega;true_heading\n" + "0,5;-0,25;3\n" * 9, ("t", "omega"), ()),
+        ("file,label\n" + "a.bin,7\n" * 9, ("file", "label"), ("file",)),
+    ],
+    ids=["navigation", "labels"],
+)
+def test_tables(tmp_path, content, columns, text, thorough):
+    (tmp_path / "table.csv").write_text(content)
+    count = 1500 if thorough else 120
+    survive(tmp_path / "table.csv", lambda path: read_table(path, columns, text=text), count)

@@ -1,0 +1,96 @@
+"""Writes events in each format that `read_events` takes."""
+
+import h5py
+import numpy as np
+import pytest
+
+from neuro_hw.events import Events
+
+
+def random_events(count=200, size=(34, 34), seed=0, start=1000):
+    """They reach the sensor's far corner, so a size taken from them is the true one."""
+    random = np.random.default_rng(seed)
+    t = start + np.cumsum(random.integers(1, 90, count))
+    x, y = (random.integers(0, side, count) for side in size)
+    x[0], y[0] = size[0] - 1, size[1] - 1
+    return Events(t, x, y, random.integers(0, 2, count), *size)
+
+
+def rows(events):
+    return np.stack([events.t, events.x, events.y, events.p], axis=1)
+
+
+def write_csv(path, events):
+    np.savetxt(path, rows(events), "%d", ",", header="t,x,y,p", comments="")
+
+
+def write_txt(path, events):
+    path.write_text("".join(f"{t / 1e6:.6f} {x} {y} {p}\n" for t, x, y, p in rows(events)))
+
+
+def aedat2(addresses, times, chip="eu.seebetter.ini.chips.davis.DAVIS240C"):
+    header = "#!AER-DAT2.0\r\n# Timestamps tick is 1 us\r\n"
+    header += f"# AEChip: {chip}\r\n" if chip else ""
+    return header.encode() + np.stack([addresses, times], axis=1).astype(">u4").tobytes()
+
+
+def write_aedat(path, events):
+    t, x, y, p = rows(events).T
+    path.write_bytes(aedat2(y << 22 | x << 12 | p << 11, t))
+
+
+def write_dat(path, events):
+    t, x, y, p = rows(events).T
+    header = f"% Version 2\n% Height {events.height}\n% Width {events.width}\n\x0c\x08"
+    body = np.stack([t, x | y << 14 | p << 28], axis=1).astype("<u4")
+    path.write_bytes(header.encode() + body.tobytes())
+
+
+def write_bin(path, events):
+    t, x, y, p = rows(events).T
+    path.write_bytes(np.stack([x, y, p << 7 | t >> 16, t >> 8, t], axis=1).astype("u1").tobytes())
+
+
+def write_npy(path, events):
+    np.save(path, events.to_structured())
+
+
+def write_npz(path, events):
+    np.savez_compressed(path, t=events.t, x=events.x, y=events.y, p=events.p)
+
+
+def write_h5(path, events):
+    with h5py.File(path, "w") as file:
+        for name in "txyp":
+            file[f"events/{name}"] = getattr(events, name)
+        file.attrs.update(width=events.width, height=events.height)
+
+
+def write_with_faery(path, events):
+    faery = pytest.importorskip("faery")
+    array = np.zeros(len(events), faery.EVENTS_DTYPE)
+    array["t"], array["x"], array["y"], array["on"] = events.t, events.x, events.y, events.p
+    version = path.stem if path.suffix == ".raw" else None
+    stream = faery.events_stream_from_array(array, events.size)
+    stream.to_file(path, version=version, zero_t0=False)
+
+
+WRITERS = {
+    "events.csv": write_csv,
+    "events.txt": write_txt,
+    "events.aedat": write_aedat,
+    "events.dat": write_dat,
+    "events.bin": write_bin,
+    "events.npy": write_npy,
+    "events.npz": write_npz,
+    "events.h5": write_h5,
+    "evt2.raw": write_with_faery,
+    "evt3.raw": write_with_faery,
+    "events.es": write_with_faery,
+    "events.aedat4": write_with_faery,
+}
+
+
+def written(folder, name, events):
+    WRITERS[name](folder / name, events)
+    return folder / name
