@@ -50,6 +50,7 @@ def compare(
     classify_by: str = "count",
     output: str | None = None,
     settings: Mapping[str, Any] | None = None,
+    size: tuple[int, int] | None = None,
     **options: Any,
 ) -> Comparison:
     """Run a network on each backend, and hold each to the first.
@@ -68,6 +69,7 @@ def compare(
         classify_by: "count", "peak" or "last": how the output gives a class.
         output: The node that gives the class, if there are several Outputs.
         settings: A library network's settings.
+        size: A library network's sensor, as (width, height). The default is the input's.
         options: `step_time`, `calibration` and backends' own options, as for `compile`.
     """
     if isinstance(inputs, str | os.PathLike) and is_dataset(inputs):
@@ -76,14 +78,14 @@ def compare(
     record = [record] if isinstance(record, str) else list(record or ())
     with ExitStack() as stack:
         lineup = _Lineup(stack, backends, defaults, chip, options)
+        built = {"settings": settings, "size": size, "dt": dt, "reset": reset}
+        if isinstance(network, LibraryNetwork):
+            return _library(lineup, _Job(network.summary, inputs, steps, record), network, built)
         if isinstance(network, str) and network in registry.names("network"):
             job = _Job(network, inputs, steps, record)
-            return _library(lineup, job, registry.network(network), settings, dt, reset)
-        if isinstance(network, LibraryNetwork):
-            job = _Job(network.summary, inputs, steps, record)
-            return _library(lineup, job, network, settings, dt, reset)
-        if settings:
-            raise InputError("Only a library network has settings. Leave them out.")
+            return _library(lineup, job, registry.network(network), built)
+        if settings or size:
+            raise InputError("Only a library network has settings or a size. Leave them out.")
         graph = read(network)
         with blaming(network):
             program = load(graph, dt, reset)
@@ -243,25 +245,24 @@ def _batches(dataset: Dataset) -> Iterator[tuple[Sequence[str | None], list[Any]
 
 
 def _library(
-    lineup: _Lineup,
-    job: _Job,
-    network: LibraryNetwork,
-    settings: Mapping[str, Any] | None,
-    dt: float | None,
-    reset: str | None,
+    lineup: _Lineup, job: _Job, network: LibraryNetwork, built: dict[str, Any]
 ) -> Comparison:
     from neuro_hw.pipeline import Pipeline, choose_settings, sensor_size
 
     if isinstance(job.inputs, Dataset):
         raise InputError(f"{job.name} is no classifier. Give it a recording, not a dataset.")
-    stimulus = network.stimulus(choose_settings(network, settings)) if job.inputs is None else None
+    stimulus = (
+        network.stimulus(choose_settings(network, built["settings"]))
+        if job.inputs is None
+        else None
+    )
     given = job.inputs if isinstance(job.inputs, list | tuple) else [job.inputs]
     recordings = stimulus.recordings if stimulus else [_whole(network, each) for each in given]
+    built = built | {"size": built["size"] or sensor_size(recordings)}
     pipelines: dict[str, Pipeline] = {}
 
     def make(name: str, **options: Any) -> Model:
-        options |= {"size": sensor_size(recordings), "dt": dt, "reset": reset}
-        pipelines[name] = Pipeline(network, name, settings=settings, **options)
+        pipelines[name] = Pipeline(network, name, **built, **options)
         return pipelines[name].model
 
     lineup.compile(make, None, True)

@@ -10,8 +10,8 @@ import typer
 from neuro_hw.cli import options, terminal
 from neuro_hw.cli.job import Job
 from neuro_hw.cli.options import option
+from neuro_hw.cli.outputs import check_output
 from neuro_hw.cost.units import parse_quantity
-from neuro_hw.errors import InputError
 
 Text = str | None
 
@@ -55,12 +55,7 @@ def command(
         parse_quantity(max_latency, "s", "--max-latency"),
         parse_quantity(min_agreement, "%", "--min-agreement"),
     )
-    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--report {report} is not a web page's name. End it in .html.")
-    if job.size:
-        raise InputError(
-            "--size describes an --input file. The built-in stimulus has its own size."
-        )
+    check_output("--report", report, (".html", ".htm"), [network, *(shared.input or ())])
 
     from neuro_hw.comparison import compare
     from neuro_hw.report.outcome import check_limits
@@ -77,6 +72,7 @@ def command(
         classify_by=classify_by,
         output=output,
         settings=job.settings,
+        size=job.size,
         **given | {"chip": _chips(shared.chip)},
     )
     failures = comparison.failures(*gates)

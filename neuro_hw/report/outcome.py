@@ -229,9 +229,8 @@ class Comparison:
         from neuro_hw.report.plots import raster
 
         row = self[backend] if backend else min(self.rows, key=lambda row: row.identical)
-        return raster(
-            row.reference_result, row.result, layers, (self.reference.backend, row.backend)
-        )
+        names = self.reference.backend, row.backend
+        return raster(row.reference_result, row.result, layers, names, row.divergence)
 
     def plot_energy(self, backend: str) -> Figure:
         from neuro_hw.report.plots import energy

@@ -19,6 +19,7 @@ from neuro_hw.signals import Signal, Spikes
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from neuro_hw.conformance.divergence import Divergence
     from neuro_hw.cost.estimate import Cost
     from neuro_hw.result import Result
 
@@ -58,12 +59,14 @@ def raster(
     other: Result | None = None,
     layers: Sequence[str] | None = None,
     names: tuple[str, str] = ("reference", "other"),
+    mark: Divergence | None = None,
 ) -> Figure:
     """A panel for each recorded signal. With `other`, the spikes that differ are marked.
 
-    Of many layers it shows those that differ first. `names` go into the legend.
+    Of many layers it shows those that differ first. `names` go into the legend, and
+    `mark` gets a ring.
     """
-    chosen = list(layers or _most_telling(result.signals, other.signals if other else None))
+    chosen = list(layers or _most_telling(result, other or result, mark))
     if not chosen:
         raise InputError("The result holds no signal to draw. Run it with record=[...].")
     figure = Picture(9, 0.8 + 1.35 * len(chosen))
@@ -72,12 +75,16 @@ def raster(
         signal, rival = result[name], (other or result)[name]
         if isinstance(signal, Spikes) and isinstance(rival, Spikes):
             caption = _draw_spikes(axes, signal, rival)
+            if mark and mark.node == name:
+                neuron = np.ravel_multi_index(mark.neuron, signal.shape)
+                axes.plot(mark.step, neuron, "o", ms=13, mfc="none", color="black", clip_on=False)
+                caption += "; the ring is the first divergence"
         else:
             caption = _draw_traces(axes, signal, rival)
         axes.set_title(f"{_label(name)}: {caption}", loc="left", fontsize=9)
         axes.set_xlim(-0.5, max(signal.steps, 1) - 0.5)
         _tidy(axes)
-    panels[-1].set_xlabel(f"step ({si(result.dt, 's')} each)")
+    panels[-1].set_xlabel(f"step ({si(result.step_time, 's')} each)")
     panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
     if other and any(result[name] != other[name] for name in chosen):
         words = "both", f"only {_label(names[0])}", f"only {_label(names[1])}"
@@ -106,7 +113,7 @@ def energy(result: Result, live: bool = False) -> Figure:
         left = table[:, :column].sum(axis=1)
         bars = layers.barh(range(len(names)), table[:, column], left=left, color=colour)
     layers.bar_label(bars, [si(each, unit) for each in table.sum(axis=1)], padding=3, fontsize=8)
-    layers.set_yticks(range(len(names)), [_label(name, 24) for name in names])
+    layers.set_yticks(range(len(names)), [_label(name, 32) for name in names])
     layers.set_ylim(-0.6, max(len(names), len(PARTS)) - 0.4)
     for axes, what, sums in ((parts, "part", totals), (layers, "layer", table.sum(axis=1))):
         axes.set_title(f"Estimated {'power' if live else 'energy'} by {what}", loc="left", size=9)
@@ -213,17 +220,13 @@ def _cost(result: Result) -> Cost:
     return result.cost
 
 
-def _most_telling(signals: Mapping[str, Signal], others: Mapping[str, Signal] | None) -> list[str]:
-    """Those that differ and the last, in the network's order. An Output's twin is left out."""
-    names: list[str] = []
-    for name, signal in signals.items():
-        if (others is None or name in others) and not any(
-            signal.count and signal == signals[each] for each in names
-        ):
-            names.append(name)
-    ranked = sorted(
-        names, key=lambda name: (name != names[-1], others is None or signals[name] == others[name])
-    )
+def _most_telling(result: Result, other: Result, mark: Divergence | None) -> list[str]:
+    """The marked layer, the last and those that differ, in the network's order."""
+    names = [name for name in result if name in other.signals and name not in result.outputs]
+    # An Output mostly repeats a layer.
+    names += [each for each in result.outputs if all(result[each] != result[n] for n in names)]
+    first = {mark.node if mark else None, *names[-1:]}
+    ranked = sorted(names, key=lambda name: (name not in first, result[name] == other[name]))
     return [name for name in names if name in ranked[:MAX_PANELS]]
 
 
@@ -263,7 +266,8 @@ def _draw_traces(axes: Axes, signal: Signal, rival: Signal) -> str:
 def _label(name: str, most: int = 48) -> str:
     """A user's name as Matplotlib will print it: short, and never read as mathematics."""
     text = "".join(each if each.isprintable() else "?" for each in name)
-    return (text if len(text) <= most else f"…{text[1 - most :]}").replace("$", r"\$")
+    shortened = text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    return shortened.replace("$", r"\$")
 
 
 def _tidy(axes: Axes) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -45,7 +47,8 @@ class Tally:
         self._estimates: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
         self._times: dict[str, list[float]] = defaultdict(list)
         self._keeps_up: list[bool] = []
-        self._notes: dict[str, None] = {}
+        self._notes: dict[str, str] = {}
+        self._files: Counter[str] = Counter()
         self._divergence: Divergence | None = None
         self._shown: tuple[str | None, Result, Result] | None = None
 
@@ -55,7 +58,14 @@ class Tally:
         """Take in one run, and the reference's run on the same sample."""
         self._run_time += seconds
         self._counts = Counts.total([self._counts, result.counts])
-        self._notes |= dict.fromkeys(result.notes)
+        for note in result.notes:
+            # A dataset's files tend to get one remark each, which differ only in their figures.
+            prefix = f"{PurePosixPath(sample or '').name}: "
+            kind = (
+                re.sub(r"\d+", "", note.removeprefix(prefix)) if note.startswith(prefix) else note
+            )
+            self._notes.setdefault(kind, note)
+            self._files[kind] += note.startswith(prefix)
         for layer in self.model.program.populations:
             ours, theirs = result.signals.get(layer.name), expected.signals.get(layer.name)
             if isinstance(ours, Spikes) and isinstance(theirs, Spikes):
@@ -120,7 +130,15 @@ class Tally:
             keeps_up=all(self._keeps_up) if self._keeps_up else None,
             compile_time=self._compile_time,
             run_time=self._run_time,
-            notes=tuple(self._notes),
+            notes=tuple(
+                note
+                + (
+                    f" Likewise for {more:,} more samples."
+                    if (more := self._files[kind] - 1) > 0
+                    else ""
+                )
+                for kind, note in self._notes.items()
+            ),
             sample=sample,
             result=result,
             reference_result=expected,

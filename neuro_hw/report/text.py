@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from neuro_hw.cost.units import si
 
 if TYPE_CHECKING:
@@ -76,9 +78,15 @@ def verdict(comparison: Comparison) -> str:
         everyone = "Both" if len(others) == 1 else f"All {len(comparison.rows)}"
         return f"{everyone} backends give identical spikes in every layer."
     same = [row.backend for row in others if row.identical]
-    differing = [f"{row.backend} ({_agreement(row)})" for row in others if not row.identical]
+    differing = [
+        f"{row.backend} ({_agreement(row)} agreement)" for row in others if not row.identical
+    ]
     sentence = f"Spikes differ from {reference.backend}'s on {_listed(differing)}."
-    return sentence + (f" They are identical on {_listed(same)}." if same else "")
+    sentence += f" They are identical on {_listed(same)}." if same else ""
+    if reference.accuracy is not None:
+        changed = np.any([row.predictions != reference.predictions for row in others], axis=0)
+        sentence += f" That changes the answer for {changed.sum():,} of {changed.size:,} samples."
+    return sentence
 
 
 def divergences(comparison: Comparison) -> list[str]:
