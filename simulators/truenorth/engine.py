@@ -1,0 +1,118 @@
+"""The backend: compiles a Program, and reads its populations' spikes off the emulated cores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+import numpy as np
+
+from neuro_hw.backend import Engine, Options, Probe, Session
+from neuro_hw.cost.usage import Usage
+from neuro_hw.errors import UnsupportedError
+from neuro_hw.program import Program
+from neuro_hw.signals import Signal, Spikes, Trace
+from neuro_hw.simulators.hosted import prepare_hosted
+from neuro_hw.simulators.truenorth.emulator import Emulator
+from neuro_hw.simulators.truenorth.readout import with_readouts
+from neuro_hw.targets.truenorth.compiler import Compiled, compile_truenorth, needed_by_host
+from neuro_hw.targets.truenorth.image import starts
+
+
+def prepare(program: Program, options: Options) -> Engine:
+    leaving = needed_by_host(program)
+
+    def prepare_chip(chip_program: Program, chip_options: Options) -> Engine:
+        chip = CoreEngine(compile_truenorth(chip_program, chip_options, leaving))
+        return with_readouts(chip_program, chip)
+
+    return prepare_hosted(program, options, prepare_chip)
+
+
+class CoreEngine(Engine):
+    concurrent = True
+
+    def __init__(self, compiled: Compiled) -> None:
+        self.compiled = compiled
+        self.emulator = Emulator(compiled.image, compiled.layers, compiled.layer)
+        self.notes, self.lags, self.exact = compiled.notes, compiled.lags, compiled.exact
+        self.cores = len(compiled.image.cores)
+
+    def start(self, probes: Sequence[Probe]) -> Session:
+        for name, quantity in probes:
+            if quantity == "current":
+                raise UnsupportedError(
+                    f"TrueNorth's neuron has no synaptic current, so that of {name!r} cannot be "
+                    "recorded. Record its voltage, or use another backend."
+                )
+        return _CoreSession(self, probes)
+
+
+class _CoreSession(Session):
+    def __init__(self, engine: CoreEngine, probes: Sequence[Probe]) -> None:
+        self._compiled, self._probes = engine.compiled, probes
+        self._watched = list(dict.fromkeys(each.population for each in probes))
+        self._traced = [each.population for each in probes if each.quantity == "voltage"]
+        homes = [engine.compiled.homes[name] for name in self._watched]
+        self._first = starts([len(each) for each in homes])
+        watch = np.concatenate([np.zeros(0, np.int32), *homes])
+        self._run = engine.emulator.start(watch, peaks=bool(self._traced))
+
+    def advance(self, inputs: Mapping[str, Signal], steps: int) -> dict[Probe, Signal]:
+        run, homes, start = self._run, self._compiled.homes, self._run.ticks
+        spikes = cast(Mapping[str, Spikes], inputs)
+        peaks = {name: np.empty((steps, len(homes[name]))) for name in self._traced}
+        potentials = {name: np.empty_like(each) for name, each in peaks.items()}
+        if self._traced:
+            logs = []
+            for step in range(steps):
+                tick, place = run.advance(
+                    {k: v.window(step, step + 1) for k, v in spikes.items()}, 1
+                )
+                logs.append((tick + step, place))
+                for name in peaks:
+                    peaks[name][step] = run.peaks(homes[name])
+                    potentials[name][step] = run.potentials(homes[name])
+            tick, place = map(np.concatenate, zip(*logs, strict=True))
+        else:
+            tick, place = run.advance(spikes, steps)
+
+        found: dict[Probe, Signal] = {}
+        for name, first in zip(self._watched, self._first, strict=True):
+            own = (place >= first) & (place < first + len(homes[name]))
+            shape = self._compiled.plans[name].population.shape
+            found[Probe(name)] = fired = Spikes.of(shape, steps, tick[own], place[own] - first)
+            if name in peaks:
+                volts = self._volts(name, start, peaks[name], potentials[name], fired)
+                found[Probe(name, "voltage")] = Trace(volts.reshape(steps, *shape))
+        return {probe: found[probe] for probe in self._probes}
+
+    def _volts(
+        self, name: str, start: int, peaks: np.ndarray, potentials: np.ndarray, fired: Spikes
+    ) -> np.ndarray:
+        """The chip clears a memoryless neuron at once, where the network waits for the next step."""
+        plan, compiled = self._compiled.plans[name], self._compiled
+        population, memoryless = plan.population, plan.model.memoryless
+        assert population.threshold is not None
+        zero = np.zeros_like(peaks)
+        for step, potential in compiled.zeros[name].items():
+            zero[max(step + compiled.lags[name] - start, 0) :] = potential
+        volts = (np.where(memoryless, peaks, potentials) - zero) * (plan.unit / plan.step)
+        spiked, forgets = (fired.step, fired.index), memoryless[fired.index]
+        threshold = population.flat(population.threshold)[fired.index]
+        if population.reset == "value":
+            volts[spiked] = population.flat(population.reset_value)[fired.index]
+        elif population.reset == "subtract":
+            volts[spiked] -= threshold * forgets
+        else:
+            volts[spiked] += threshold * ~forgets
+        return volts
+
+    def activity(self, population: str) -> np.ndarray:
+        return self._run.spike_counts(self._compiled.homes[population])
+
+    def usage(self) -> Usage:
+        return self._run.usage()
+
+    def close(self) -> None:
+        self._run.close()

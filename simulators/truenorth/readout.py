@@ -1,0 +1,95 @@
+"""Runs populations without a threshold on the host, since only spikes leave the chip."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from neuro_hw import registry
+from neuro_hw.backend import Engine, Options, Probe, Session
+from neuro_hw.cost.usage import Usage
+from neuro_hw.program import Input, Program
+from neuro_hw.signals import Signal, Spikes, Trace, join
+from neuro_hw.targets.truenorth.compiler import readout_note
+
+
+def with_readouts(program: Program, chip: Engine) -> Engine:
+    """`chip` runs the Program's spiking populations, and none of them reads the others."""
+    readouts = tuple(each for each in program.populations if not each.spiking)
+    if not readouts:
+        return chip
+    projections = tuple(each for each in program.projections if program.is_graded(each.target))
+    sources = dict.fromkeys(program.layers[each.source] for each in projections)
+    inputs = tuple(Input(each.name, each.shape) for each in sources)
+    host = replace(
+        program,
+        inputs=inputs,
+        populations=readouts,
+        projections=projections,
+        outputs=(),
+        readouts={},
+    )
+    return _ReadoutEngine(host, chip)
+
+
+class _ReadoutEngine(Engine):
+    def __init__(self, program: Program, chip: Engine) -> None:
+        self.program, self.chip = program, chip
+        self.host = registry.backend("native").prepare(program, Options())
+        self.hosted = tuple(each.name for each in program.populations)
+        self.lag = max((chip.lags.get(each.name, 0) for each in program.inputs), default=0)
+        self.lags = {**chip.lags, **dict.fromkeys(self.hosted, self.lag)}
+        self.notes = (*chip.notes, readout_note(self.hosted))
+        self.cores, self.exact = chip.cores, chip.exact
+        self.concurrent = chip.concurrent and self.host.concurrent
+
+    def start(self, probes: Sequence[Probe]) -> Session:
+        return _ReadoutSession(self, probes)
+
+    def close(self) -> None:
+        self.chip.close()
+        self.host.close()
+
+
+class _ReadoutSession(Session):
+    def __init__(self, engine: _ReadoutEngine, probes: Sequence[Probe]) -> None:
+        self._engine, self._probes, self._to_skip = engine, probes, engine.lag
+        self._on_host = [each for each in probes if each.population in engine.hosted]
+        sources, lags = engine.program.inputs, engine.chip.lags
+        on_chip = [each for each in probes if each not in self._on_host]
+        on_chip += [Probe(each.name) for each in sources if each.name in lags]
+        self._chip = engine.chip.start(list(dict.fromkeys(on_chip)))
+        self._host = engine.host.start(self._on_host)
+        # Sources with a shorter lag wait here for the one with the longest.
+        self._waiting: dict[str, Signal] = {
+            each.name: Spikes.silent(each.shape, engine.lag - lags.get(each.name, 0))
+            for each in sources
+        }
+
+    def advance(self, inputs: Mapping[str, Signal], steps: int) -> dict[Probe, Signal]:
+        found = self._chip.advance(inputs, steps)
+        skip = min(self._to_skip, steps)
+        self._to_skip -= skip
+        due = {}
+        for name, earlier in self._waiting.items():
+            spikes = join([earlier, inputs[name] if name in inputs else found[Probe(name)]])
+            due[name] = spikes.window(skip, steps)
+            self._waiting[name] = spikes.window(steps, spikes.steps)
+        traces = self._host.advance(due, steps - skip) if steps > skip else {}
+        for probe in self._on_host:
+            nothing = Trace(np.zeros((0, *self._engine.program.layers[probe.population].shape)))
+            found[probe] = traces.get(probe, nothing).window(-skip, steps - skip)
+        return {probe: found[probe] for probe in self._probes}
+
+    def activity(self, population: str) -> np.ndarray:
+        session = self._host if population in self._engine.hosted else self._chip
+        return session.activity(population)
+
+    def usage(self) -> Usage | None:
+        return self._chip.usage()
+
+    def close(self) -> None:
+        self._chip.close()
+        self._host.close()

@@ -1,0 +1,86 @@
+"""Fits each linear leak to the exponential one that it replaces, on sample inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+
+import numpy as np
+import scipy.sparse as sp
+
+from neuro_hw import registry
+from neuro_hw.backend import Options, Probe
+from neuro_hw.program import Population, Program
+from neuro_hw.signals import Signal, Spikes
+from neuro_hw.targets.truenorth.neurons import Leak, linearise
+
+CANDIDATES = [
+    Leak(),
+    *(
+        Leak(*each)
+        for each in product(
+            (0.15, 0.3, 0.45, 0.6, 0.75, 0.9), (0.5, 1.5, 4.0), (0.8, 0.9, 1.0, 1.1)
+        )
+    ),
+]
+NEURONS_SEEN = 128  # of a population
+STEPS_SEEN = 1000  # of a sample
+SAMPLES_SEEN = 16
+MEMORY = 0.9  # of the filter through which spike trains are compared
+
+Sample = Mapping[str, Signal]
+
+
+def fit_leaks(program: Program, samples: Sequence[Sample]) -> dict[str, Leak]:
+    """For each leaky population, the candidate whose spikes best follow the float network's."""
+    leaky = [each for each in program.populations if samples and linearise(each).leaky.any()]
+    if not leaky:
+        return {}
+    errors = {each.name: np.zeros(len(CANDIDATES)) for each in leaky}
+    engine = registry.backend("native").prepare(program, Options())
+    for sample in samples[:: -(-len(samples) // SAMPLES_SEEN)]:
+        if steps := min(max((each.steps for each in sample.values()), default=0), STEPS_SEEN):
+            signals = {name: each.window(0, steps) for name, each in sample.items()}
+            session = engine.start([Probe(each.name) for each in program.populations])
+            found = session.advance(signals, steps)
+            session.close()
+            signals |= {probe.population: each for probe, each in found.items()}
+            for each in leaky:
+                errors[each.name] += _errors(program, each, signals, steps)
+    engine.close()
+    return {name: CANDIDATES[each.argmin()] for name, each in errors.items()}
+
+
+def _errors(program: Program, population: Population, signals: Sample, steps: int) -> np.ndarray:
+    stride = -(-population.size // NEURONS_SEEN) | 1
+    arriving = np.zeros((steps, len(range(0, population.size, stride))))
+    for projection in program.into(population.name):
+        sent = _matrix(
+            signals[projection.source].window(-projection.delay, steps - projection.delay)
+        )
+        arriving += (sent @ projection.weights.to_sparse()[::stride].T).toarray()
+    wanted = _matrix(signals[population.name])[:, ::stride].toarray()
+
+    models = [linearise(population, leak).every(stride) for leak in CANDIDATES]
+    gain, decay, depth = (
+        np.stack([getattr(m, k) for m in models]) for k in ("gain", "decay", "depth")
+    )
+    model, voltage, drive = models[0], np.zeros_like(gain), np.zeros_like(gain)
+    gap, total = np.zeros_like(gain), np.zeros(len(models))
+    for step in range(steps):
+        if step in model.drives:
+            drive += np.stack([each.drives[step] for each in models])
+        voltage = voltage * ~model.memoryless + gain * arriving[step] + drive
+        voltage -= np.sign(voltage) * decay
+        fired = voltage > model.threshold - decay
+        after = voltage - (model.threshold - decay) if model.subtracts else model.reset_value
+        voltage = np.where(fired, after, np.maximum(voltage, -depth))
+        gap = gap * MEMORY + fired - wanted[step]
+        total += (gap * gap).sum(axis=1)
+    return total
+
+
+def _matrix(spikes: Signal) -> sp.csr_array:
+    assert isinstance(spikes, Spikes)
+    shape = spikes.steps, spikes.size
+    return sp.csr_array((np.ones(spikes.count), (spikes.step, spikes.index)), shape)

@@ -1,0 +1,263 @@
+"""From a Program to a validated image: prepare, quantise, retime, expand, relay, tile, place."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from neuro_hw import limits, progress
+from neuro_hw.backend import Options
+from neuro_hw.cost.chip import Chip, Mesh, load_chip
+from neuro_hw.errors import UnsupportedError
+from neuro_hw.program import Program, Projection
+from neuro_hw.targets.retime import find_lags
+from neuro_hw.targets.truenorth.calibrate import fit_leaks
+from neuro_hw.targets.truenorth.corelet import Assembly, Corelet
+from neuro_hw.targets.truenorth.graph import looping, stages
+from neuro_hw.targets.truenorth.image import NEURONS, Image, Pins
+from neuro_hw.targets.truenorth.layout import check_cores, merge_cores, place
+from neuro_hw.targets.truenorth.netlist import Netlist, expand, relay
+from neuro_hw.targets.truenorth.quantise import Plan, quantise
+from neuro_hw.targets.truenorth.tiling import tile
+from neuro_hw.targets.truenorth.validate import validate
+from neuro_hw.weights import Sparse
+
+MAX_SYNAPSES = 100_000_000
+WIDE = 24  # a fan-in and fan-out from which a splitter is cheaper than copies
+MANY_SYNAPSES = 4096  # fewer are likely to end on one core
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    image: Image
+    lags: Mapping[str, int]  # by population
+    plans: Mapping[str, Plan]
+    zeros: Mapping[str, Mapping[int, np.ndarray]]  # from a step on, the potential for 0 volts
+    homes: Mapping[str, np.ndarray]  # by population, one copy of each neuron in the image
+    layers: tuple[str, ...]  # the populations, then the kinds of neuron that were added
+    layer: np.ndarray  # by neuron of the image
+    chips: int
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """One for each layer that is approximated."""
+        return tuple(
+            f"On TrueNorth, {name!r} is approximated: {'; '.join(plan.changes)}."
+            for name, plan in self.plans.items()
+            if plan.changes
+        )
+
+    @property
+    def exact(self) -> bool:
+        return not self.notes
+
+    @property
+    def slot_use(self) -> float:
+        """The share of the cores' neuron slots that hold a neuron."""
+        return len(self.layer) / max(len(self.image.cores) * NEURONS, 1)
+
+    def summary(self) -> str:
+        slots = np.bincount(self.layer, minlength=len(self.layers))
+        lines = [
+            f"{len(self.image.cores):,} core(s) on {self.chips} chip(s), with "
+            f"{self.slot_use:.0%} of their neuron slots in use."
+        ]
+        for name, used in zip(self.layers, slots, strict=True):
+            if name in self.plans:
+                size, lag = self.plans[name].population.size, self.lags[name]
+                lines.append(f"  {name!r}: {size:,} neurons in {used:,} slots, {lag} tick(s) late")
+            else:
+                lines.append(f"  {name}: {used:,} slots")
+        return "\n".join([*lines, *(self.notes or ["The cores carry the network exactly."])])
+
+
+def compile_truenorth(
+    program: Program, options: Options | None = None, leaving: Collection[str] | None = None
+) -> Compiled:
+    """Compile the spiking populations of a Program whose inputs are spikes.
+
+    Those in `leaving` get an output connector; by default, those that the host needs.
+    """
+    options = options or Options()
+    mesh = _mesh(options.chip or load_chip("truenorth"))
+    leaving = needed_by_host(program) if leaving is None else leaving
+    program = prepare(program)
+    progress.report("Compiling for TrueNorth")
+    plans = quantise(program, fit_leaks(program, options.calibration))
+    split = choose_splitters(program)
+    lags = retime(program, plans, split)
+    netlist = expand(program, plans, lags, split)
+    relay(netlist)
+    corelet, sources, delays = assemble(program, netlist, leaving)
+    progress.report("Placing TrueNorth cores")
+    image = place(merge_cores(corelet), mesh)
+    image = replace(image, inputs=_host_pins(program, netlist, image.inputs["in"], sources, delays))
+    validate(image, "The compiled network")
+
+    label = image.cores.label
+    home = np.zeros(netlist.end, np.int32)
+    home[label] = np.arange(len(label))
+    layers = {name: number for number, name in enumerate(plans)}
+    layer_of = np.zeros(netlist.end, np.int32)
+    for block in netlist.blocks:
+        layer_of[block.first : block.end] = layers.setdefault(block.layer, len(layers))
+    return Compiled(
+        image,
+        {name: lags[name] for name in plans},
+        plans,
+        netlist.zeros,
+        {name: home[netlist.first[name] :][: plan.population.size] for name, plan in plans.items()},
+        tuple(layers),
+        layer_of[label],
+        len(np.unique(image.positions // (mesh.width, mesh.height), axis=0)),
+    )
+
+
+def needed_by_host(program: Program) -> set[str]:
+    """The layers whose spikes an Output or a population without a threshold reads."""
+    readouts = [program.readouts[name] for name in program.outputs]
+    read = [each for readout in readouts for each in readout.projections]
+    read += [each for each in program.projections if program.is_graded(each.target)]
+    return {each.source for each in read} | {each.alias for each in readouts if each.alias}
+
+
+def readout_note(names: Collection[str]) -> str:
+    return (
+        f"The host runs {', '.join(map(repr, names))} in floating point, because only spikes "
+        "leave TrueNorth. The chip's cores and cost leave that work out."
+    )
+
+
+def _mesh(chip: Chip) -> Mesh:
+    standard = load_chip("truenorth").limits
+    if chip.limits != standard or chip.mesh.cores_per_tile != 1:
+        raise UnsupportedError(
+            f"The profile {chip.name!r} changes TrueNorth's core, which the compiler and emulator "
+            "cannot follow. Keep the limits of the built-in profile and one core a tile; the "
+            "mesh's size and the costs are free."
+        )
+    return chip.mesh
+
+
+def prepare(program: Program) -> Program:
+    """Keep the spiking populations, with one projection for each source and delay."""
+    spiking = tuple(each for each in program.populations if each.spiking)
+    check_cores(sum(each.size for each in spiking) // NEURONS)
+    projections = [each for each in program.projections if not program.is_graded(each.target)]
+    synapses = sum(int(each.weights.fan_out().sum()) for each in projections)
+    cure = "Use a smaller network, or a window of the sensor."
+    limits.check(synapses, MAX_SYNAPSES, "The number of synapses for TrueNorth", cure)
+    for each in spiking:
+        # Without a memory, subtracting a step late is the neuron inhibiting itself.
+        if each.reset == "subtract-late" and (forgets := each.voltage_retention == 0).any():
+            gain = each.voltage_gain * each.current_gain
+            own = each.flat(-forgets.astype(float) * each.threshold / np.where(gain, gain, np.inf))
+            projections.append(
+                Projection(each.name, each.name, 1, Sparse(sp.diags_array(own).tocsr()))
+            )
+    merged: dict[tuple[str, str, int], Projection] = {}
+    for projection in projections:
+        key = projection.source, projection.target, projection.delay
+        if key in merged:
+            total = merged[key].weights.to_sparse() + projection.weights.to_sparse()
+            projection = replace(projection, weights=Sparse(total))
+        merged[key] = projection
+    return replace(program, populations=spiking, projections=tuple(merged.values()))
+
+
+def choose_splitters(program: Program) -> set[Projection]:
+    """A copy repeats all of a neuron's synapses, and a splitter only one, but a tick later."""
+    synapses = {each: int(each.weights.fan_out().sum()) for each in program.projections}
+    fan_in = dict.fromkeys(program.layers, 0.0)
+    for projection, count in synapses.items():
+        fan_in[projection.target] += count / program.layers[projection.target].size
+    return {
+        each
+        for each, count in synapses.items()
+        if fan_in[each.source] >= WIDE
+        and count >= max(MANY_SYNAPSES, WIDE * program.layers[each.source].size)
+    } - looping(program)
+
+
+def retime(
+    program: Program, plans: Mapping[str, Plan], split: Collection[Projection]
+) -> dict[str, int]:
+    hops = {
+        projection: 1 + (projection in split) + through * plan.ticks
+        for plan in plans.values()
+        for projection, through in zip(plan.projections, plan.routed, strict=True)
+    }
+    # A clock needs a tick to reach the neurons that it starts.
+    return find_lags(program, hops.__getitem__, earliest=lambda _: 1)
+
+
+def assemble(
+    program: Program, netlist: Netlist, leaving: Collection[str]
+) -> tuple[Corelet, np.ndarray, np.ndarray]:
+    """Tile the blocks from the outputs back, as each then knows its fan-out, and connect them.
+
+    Returns the whole as a corelet, and the source and delay that each pin of its "in" awaits.
+    """
+    blocks = sorted(netlist.blocks, key=lambda each: each.first)
+    owner = np.full(netlist.end, len(blocks), np.int32)
+    for number, block in enumerate(blocks):
+        owner[block.first : block.end] = number
+    edges = (
+        (int(source), target)
+        for target, block in enumerate(blocks)
+        for source in np.flatnonzero(np.bincount(owner[block.synapses.source])[: len(blocks)])
+    )
+    shown = {
+        each.name: netlist.first[each.name] + np.arange(each.size)
+        for each in program.populations
+        if each.name in leaving
+    }
+    demand = np.zeros(netlist.end, np.int64)
+    for numbers in shown.values():
+        demand[numbers] = 1
+
+    assembly, cores, nothing = Assembly(), 0, np.zeros(0, np.int64)
+    parts, sources, delays, labels = [], [nothing], [nothing], [nothing]
+    order = stages(len(blocks), edges)
+    for done, stage in enumerate(order):
+        progress.report("Filling TrueNorth cores", done, len(order))
+        outside = np.concatenate([demand[blocks[each].first : blocks[each].end] for each in stage])
+        check_cores(cores + int(outside.sum()) // NEURONS)
+        tiled = tile([blocks[each] for each in stage], outside)
+        np.add.at(demand, tiled.source, 1)
+        cores += len(tiled.corelet.cores)
+        parts.append(assembly.add(tiled.corelet))
+        sources.append(tiled.source)
+        delays.append(tiled.delay)
+        labels.append(tiled.corelet.cores.label[tiled.corelet.outputs["out"]])
+
+    source, delay, label = map(np.concatenate, (sources, delays, labels))
+    axons = assembly.join([part.inputs["in"] for part in parts], sends=False)
+    copies = assembly.join([part.outputs["out"] for part in parts], sends=True)
+    # The nth axon that waits for a neuron gets its nth free copy, and an output gets the last.
+    free = np.argsort(label, kind="stable")
+    copies, ends = copies[free], np.cumsum(np.bincount(label, minlength=netlist.end))
+    from_host = owner[source] == len(blocks)
+    inner = np.flatnonzero(~from_host)
+    inner = inner[np.argsort(source[inner], kind="stable")]
+    waiting = np.bincount(source[inner], minlength=netlist.end)
+    spare_before = np.append(0, ends[:-1]) - np.cumsum(waiting) + waiting
+    nth = np.arange(len(inner)) + spare_before[source[inner]]
+    assembly.connect(copies[nth], axons[inner], delay[inner])
+    outputs = {name: copies[ends[numbers] - 1] for name, numbers in shown.items()}
+    return assembly.build({"in": axons[from_host]}, outputs), source[from_host], delay[from_host]
+
+
+def _host_pins(
+    program: Program, netlist: Netlist, axons: Pins, source: np.ndarray, delay: np.ndarray
+) -> dict[str, Pins]:
+    """The host copies each input spike to all the axons that wait for it."""
+    pins = {}
+    for each in program.inputs:
+        pin = source - netlist.first[each.name]
+        own = (pin >= 0) & (pin < each.size)
+        pins[each.name] = Pins(each.size, pin[own], axons.place[own], delay[own])
+    return pins
