@@ -68,6 +68,9 @@ class _HostedSession(Session):
             population
         )
 
+    def notes(self) -> Sequence[str]:
+        return self._chip.notes()
+
     def usage(self) -> Usage | None:
         return self._chip.usage()
 

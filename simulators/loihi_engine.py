@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from neuro_hw.backend import Engine, Options, Probe, Session
-from neuro_hw.cost.meter import Floorplan, Meter
+from neuro_hw.cost.meter import Meter
 from neuro_hw.cost.usage import Usage
 from neuro_hw.program import Program
 from neuro_hw.signals import Signal, join
@@ -31,14 +31,11 @@ class LoihiEngine(Engine):
         self.compiled = compiled = compile_loihi(program, options)
         self.notes, self.lags = compiled.notes, compiled.lags
         self.cores, self.exact = compiled.cores, compiled.exact
-        self.floorplan: Floorplan = compiled.floorplan()
+        self.floorplan = compiled.floorplan()
+        neurons = sum(each.size for each in compiled.image.groups)
+        self.first_chunk = max(FIRST_CHUNK_UPDATES // max(neurons, 1), 1)
         self.raw = runner(compiled.image)
         self.concurrent = self.raw.concurrent
-
-    @cached_property
-    def first_chunk(self) -> int:
-        neurons = sum(each.size for each in self.compiled.image.groups)
-        return max(FIRST_CHUNK_UPDATES // max(neurons, 1), 1)
 
     def start(self, probes: Sequence[Probe]) -> Session:
         return _LoihiSession(self, probes)
@@ -57,7 +54,9 @@ class _LoihiSession(Session):
             if probe.quantity != "output" or compiled.program.is_graded(probe.population)
         }
         self._spikes = [Probe(each.name) for each in compiled.image.groups]
-        states = dict.fromkeys(each.source for each in self._readings.values())
+        states = dict.fromkeys(
+            source for each in self._readings.values() for source in each.sources
+        )
         self._meter = Meter(engine.floorplan)
         self._chunk = engine.first_chunk
         self._raw = engine.raw.start([*self._spikes, *states])
@@ -81,7 +80,24 @@ class _LoihiSession(Session):
         return {probe: join(found) for probe, found in parts.items()}
 
     def activity(self, population: str) -> np.ndarray:
-        return self._raw.activity(population)
+        reading = self._readings.get(Probe(population))
+        return reading.activity if reading else self._raw.activity(population)
+
+    def notes(self) -> list[str]:
+        # The emulator counts its overflows. Lava, like the chip, does not.
+        overflowed = self._raw.overflows() if hasattr(self._raw, "overflows") else {}
+        notes = {
+            name: f"{name!r} ran out of the chip's range, so from there on its spikes may differ. "
+            "Give this input as calibration, and the compiler will make room."
+            for name in overflowed
+        }
+        for (name, _), reading in self._readings.items():
+            if reading.overflow and reading.overflow.happened:
+                notes[name] = (
+                    f"The voltage of {name!r} ran out of the chip's range, and the host added back "
+                    "what was lost. Give this input as calibration to keep it within the chip."
+                )
+        return list(notes.values())
 
     def usage(self) -> Usage:
         return self._meter.usage()

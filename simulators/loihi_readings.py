@@ -7,10 +7,35 @@ from collections.abc import Mapping
 import numpy as np
 
 from neuro_hw.backend import Probe
-from neuro_hw.program import Population
+from neuro_hw.program import Layer, Population
 from neuro_hw.signals import Signal, Spikes, Trace
 from neuro_hw.targets.loihi.compiler import Compiled
+from neuro_hw.targets.loihi.image import DECAY_UNIT, Group
 from neuro_hw.targets.loihi.subtract import subtracts
+
+
+class Overflow:
+    """Adds back what a readout's voltage loses at the ends of the chip's range.
+
+    A voltage clips at the bottom and resets at the top. The probes of u and v show by how much.
+    """
+
+    def __init__(self, group: Layer) -> None:
+        assert isinstance(group, Group)
+        self.happened = False
+        self._retention = 1 - group.dv / DECAY_UNIT
+        self._bias = group.bias_mant << group.bias_exp
+        self._last = self._carry = np.zeros((1, *group.shape))
+
+    def restore(self, v: np.ndarray, u: np.ndarray) -> np.ndarray:
+        before, self._last = np.concatenate([self._last, v[:-1]]), v[-1:]
+        lost = np.trunc(before * self._retention) + u + self._bias - v
+        self.happened = self.happened or bool(lost.any())
+        if not self.happened:
+            return v
+        for step in range(len(lost)):
+            self._carry = lost[step] = self._carry * self._retention + lost[step]
+        return v + lost
 
 
 class Reading:
@@ -26,13 +51,23 @@ class Reading:
         self._until_zero = compiled.lags[name]
         self._last_voltage = self._last_drop = np.zeros((1, *population.shape))
         in_current = self._wants_current or subtracts(population)
-        self.source = Probe(name, "current" if in_current else "voltage")
+        self._source = Probe(name, "current" if in_current else "voltage")
+        self.sources = [self._source]
+        self.overflow = None
+        if not in_current and not population.spiking:
+            self.overflow = Overflow(compiled.image.layers[name])
+            self.sources.append(Probe(name, "current"))
+        self.activity = np.zeros(population.size, np.int64)  # of a population that does not spike
 
     def read(self, raw: Mapping[Probe, Signal]) -> Trace:
         population = self._population
-        values, spikes = raw[self.source].dense(), raw[Probe(population.name)]
+        values, spikes = raw[self._source].dense(), raw[Probe(population.name)]
         assert isinstance(spikes, Spikes)
-        if self.source.quantity == "voltage":
+        if self.overflow:
+            values = self.overflow.restore(values, raw[self.sources[1]].dense())
+            values = self._voltage(values, spikes)
+            self.activity += np.count_nonzero(values[max(self._until_zero, 0) :], axis=0).ravel()
+        elif self._source.quantity == "voltage":
             values = self._voltage(values, spikes)
         else:
             values = self._charge(values)

@@ -14,8 +14,9 @@ from neuro_hw.signals import Signal
 from neuro_hw.targets.loihi.rows import row_sums
 
 HORIZON = 64  # steps for which every excitatory, or every inhibitory, source may fire unbroken
-READOUT_HORIZON = 256  # the same for a voltage that is read out and never resets
-HEADROOM = 3  # times the peak seen in calibration
+LONG_HORIZON = 256  # the same for what never resets: a current, or a voltage that is read out
+# Times the peak seen in calibration. A current wraps to the other sign, but a voltage only clips.
+CURRENT_HEADROOM, VOLTAGE_HEADROOM = 3, 1.25
 CHUNK_VALUES = 2**23
 
 
@@ -42,10 +43,10 @@ def drive(program: Program, population: Population) -> tuple[np.ndarray, np.ndar
 
 def worst_swing(population: Population, up: np.ndarray, down: np.ndarray) -> Swing:
     """A true bound for time constants within the horizon, and generous beyond it."""
-    build_up = _memory(population.current_retention, HORIZON)
+    build_up = _memory(population.current_retention, LONG_HORIZON)
     current = np.maximum(up, down) * build_up + np.abs(population.drift)
     if not population.spiking:
-        return Swing(current, current * _memory(population.voltage_retention, READOUT_HORIZON))
+        return Swing(current, current * _memory(population.voltage_retention, LONG_HORIZON))
     # Above the threshold a voltage may clip unharmed. Far below it, clipping only makes a silent
     # neuron recover sooner, so there it is allowed for a quarter of the sources.
     fall = down * build_up / 4 + np.maximum(-population.drift, 0)
@@ -83,6 +84,8 @@ def calibrate(program: Program, samples: Sequence[Mapping[str, Signal]]) -> dict
     for each in program.populations:
         current = peaks[Probe(each.name, "current")] * np.abs(each.voltage_gain)
         if current.any():
-            voltage = peaks[Probe(each.name, "voltage")]
-            swings[each.name] = Swing(HEADROOM * (current + np.abs(each.drift)), HEADROOM * voltage)
+            swings[each.name] = Swing(
+                CURRENT_HEADROOM * (current + np.abs(each.drift)),
+                VOLTAGE_HEADROOM * peaks[Probe(each.name, "voltage")],
+            )
     return swings

@@ -20,12 +20,13 @@ from neuro_hw.targets.loihi.image import (
     WEIGHT_EXP_MAX,
 )
 from neuro_hw.targets.loihi.lattice import FLOAT_NOISE, Lattice, find_lattice
-from neuro_hw.targets.loihi.ranges import Swing, drive, worst_swing
+from neuro_hw.targets.loihi.ranges import LONG_HORIZON, Swing, drive, worst_swing
 from neuro_hw.targets.loihi.rows import scale_rows
 from neuro_hw.weights import Conv
 
 UNIT = 1 << MANTISSA_SHIFT  # the smallest weight or threshold, in units of v
 NOISY_LEVELS = 1024  # a finer lattice that holds only roughly is a coincidence
+DRIFTING_LEVELS = 63
 THRESHOLD_SPREAD = 16  # thresholds within this ratio are scaled to one, to share a profile
 
 
@@ -203,18 +204,22 @@ def _widest_scale(
         reach = reach / (1 - population.voltage_retention) + np.abs(offset)
     height = np.fmin(height, 2 * reach)
 
+    lattice = find_lattice(weights, precision.mantissa_max)
     swing = seen or worst
     need = max(np.max(each / unit) for each in (swing.current, swing.voltage + np.abs(offset)))
     if not seen:
-        # The worst case is remote, so it is not worth a single synapse's bits.
+        # The worst case is remote, so it is not worth one synapse's bits. But a current that
+        # hardly leaks does drift far, and would wrap, so there the weights give up some.
+        drifts = np.max(population.current_retention) > 1 - 1 / LONG_HORIZON
+        levels = min(DRIFTING_LEVELS, precision.mantissa_max) if drifts else precision.mantissa_max
+        levels = max(levels, lattice.levels) if lattice else levels
         one_step = np.max((np.maximum(up, down) + np.abs(offset)) / unit)
-        affordable = heaviest * VTH_MAX / precision.mantissa_max if heaviest else need
+        affordable = heaviest * VTH_MAX / levels if heaviest else need
         need = min(need, max(affordable, 2 * one_step))
     need = max(need, 1.01 * np.max(height / unit), heaviest * VTH_MAX / precision.levels)
     factor = STATE_MAX / need if need > 0 else UNIT
 
     # Let a quantum common to all weights, or else the heaviest, fill a mantissa exactly.
-    lattice = find_lattice(weights, precision.mantissa_max)
     step = lattice.quantum if lattice else heaviest / precision.mantissa_max
     units = factor * step / UNIT * (1 + 1e-6)
     if heaviest and units >= 1 and (lattice or not precision.fine):

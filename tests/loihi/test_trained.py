@@ -1,0 +1,61 @@
+"""The NIR paper's trained networks, with default settings."""
+
+import numpy as np
+import pytest
+from loihi_programs import f1
+
+import neuro_hw as nh
+from neuro_hw.backend import Options
+from neuro_hw.cost.chip import load_chip
+from neuro_hw.frontend import load
+from neuro_hw.targets.loihi.compiler import compile_loihi
+from neuro_hw.targets.loihi.validate import violations
+
+
+def braille_copies(data, count, seed=0):
+    """The one published sample, with each spike jittered and the channels permuted."""
+    sample = np.load(data / "nir" / "braille_input.npy")
+    step, channel = np.nonzero(sample)
+    rng = np.random.default_rng(seed)
+    copies = np.zeros((count, *sample.shape), np.int8)
+    for copy in copies:
+        moved = np.clip(step + rng.integers(-2, 3, len(step)), 0, len(sample) - 1)
+        copy[moved, rng.permutation(sample.shape[1])[channel]] = 1
+    return list(copies)
+
+
+def winner(result):
+    return int(result[result.outputs[0]].activity().argmax())
+
+
+def agreement(path, inputs, reset=None, **options):
+    runs = []
+    for backend, own in (("native", {}), ("loihi", options)):
+        with nh.compile(path, backend, dt=1e-4, reset=reset, **own) as model:
+            runs.append(model.run_batch(inputs, record=["lif1.lif"]))
+    pairs = list(zip(*runs, strict=True))
+    assert len({winner(each) for each in runs[0]}) > 2
+    hidden = np.median([f1(a["lif1.lif"], b["lif1.lif"]) for a, b in pairs])
+    return hidden, np.mean([winner(a) == winner(b) for a, b in pairs])
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_the_braille_network_keeps_its_spikes_and_classes(data, calibrated):
+    options = {"calibration": braille_copies(data, 8, seed=1)} if calibrated else {}
+    path = data / "nir" / "braille_zero.nir"
+    hidden, classes = agreement(path, braille_copies(data, 200), **options)
+    assert hidden >= 0.95
+    assert classes >= 0.95
+
+
+def test_the_braille_network_that_subtracts_keeps_its_classes(data):
+    path = data / "nir" / "braille_subtract.nir"
+    assert agreement(path, braille_copies(data, 50), "subtract")[1] >= 0.9
+
+
+@pytest.mark.parametrize("chip", ["loihi1", "loihi2"])
+def test_the_cnn_passes_the_validator(data, chip):
+    profile = load_chip(chip)
+    compiled = compile_loihi(load(data / "nir" / "cnn_sinabs.nir", 1), Options(profile))
+    assert violations(compiled.image, compiled.layout, profile) == []
+    assert f"{compiled.cores} core(s)" in compiled.summary()
