@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from neuro_hw.errors import NetworkError, NotInstalledError, UnsupportedError
+from neuro_hw.errors import InputError, NetworkError, NotInstalledError, UnsupportedError
 from neuro_hw.model import Model, compile
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ def check(case: Case, backend: str | Backend, **options: Any) -> Outcome:
         trial = case.build()
     except NotInstalledError as error:
         return Outcome("skipped", str(error))
+    model = None
     try:
         with _compile(trial, backend, options) as model:
             if trial.error:
@@ -79,6 +80,8 @@ def check(case: Case, backend: str | Backend, **options: Any) -> Outcome:
     except UnsupportedError as error:
         return Outcome("unsupported" if str(error) else "failed", str(error) or "No reason given.")
     except Exception as error:  # a backend's crash is a finding, and must not end the suite
+        if model is None and isinstance(error, InputError | NotInstalledError):
+            raise  # the caller's backend name or options are at fault
         if trial.error and isinstance(error, NetworkError) and trial.error in str(error):
             return Outcome("passed")
         return Outcome("failed", f"{type(error).__name__}: {error}")

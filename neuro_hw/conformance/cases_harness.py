@@ -1,4 +1,4 @@
-"""What surrounds every backend: input events, counts, batches, and files as exporters write them."""
+"""What surrounds every backend: input events, counts, batches, and imperfect files."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def conform(neuro_hw_case: Any) -> Callable[..., None]:
     """Call it with a backend's name or a Backend, and any further options of `compile`.
 
-    A wrong answer fails. A case that the backend did not itself get right is skipped with the reason.
+    A wrong answer fails. Any other outcome but "passed" is skipped, with its reason.
     """
     from neuro_hw.conformance.case import check
 

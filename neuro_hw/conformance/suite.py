@@ -20,5 +20,7 @@ def run_suite(backend: str | Backend, **options: Any) -> dict[str, Outcome]:
     outcomes = {}
     for name, case in CASES.items():
         outcomes[name] = check(case, backend, **options)
-        progress.report("Checking cases", len(outcomes), len(CASES))
+        progress.report(
+            f"Checking {getattr(backend, 'summary', backend)}", len(outcomes), len(CASES)
+        )
     return outcomes

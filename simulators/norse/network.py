@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -132,8 +132,6 @@ class Network(torch.nn.Module):
         )
         outputs = [program.readouts[name] for name in program.outputs]
         self.readouts = torch.nn.ModuleList(Drive(each, each.projections) for each in outputs)
-        for readout, drive in zip(outputs, self.readouts, strict=True):
-            drive.requires_grad_(readout.alias is None)  # a mere repeat has nothing to learn
         self.depths = dict.fromkeys(program.layers, 1)
         for drive in (*self.drives, *self.readouts):
             for source, delay in drive.origins:
@@ -172,9 +170,13 @@ class Network(torch.nn.Module):
         names = [each.name for each in self.program.inputs]
         frames = (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
         zero = self.zero.expand(columns[0].shape[1])
-        readouts = dict(zip(self.program.outputs, (each() for each in self.readouts), strict=True))
-        rows: dict[str, list[torch.Tensor]] = {name: [] for name in (*readouts, *record)}
+        outputs = [self.program.readouts[name] for name in self.program.outputs]
+        sums = [drive() for drive in self.readouts]
+        rows: dict[str, list[torch.Tensor]] = defaultdict(list)
         for now in self.steps(frames, state or State()):
-            for name, row in rows.items():
-                row.append(readouts[name](now, zero) if name in readouts else now.output(name))
+            for output, total in zip(outputs, sums, strict=True):
+                value = total(now, zero) if output.alias is None else now.output(output.alias)
+                rows[output.name].append(value.reshape(-1, *output.shape))
+            for name in dict.fromkeys(record):
+                rows[name].append(now.output(name))
         return {name: torch.stack(row) for name, row in rows.items()}

@@ -104,7 +104,7 @@ class Interpreter:
         return found
 
     def held_connections(self):
-        """Those on a loop without a delay whose target is no farther from an Input than its source."""
+        """Those on a loop without a delay that lead no farther from an Input."""
         distance = {name: 0 for name, node in self.nodes.items() if isinstance(node, nir.Input)}
         for level in range(1, len(self.neurons) + 1):
             reached = [name for name in self.neurons if self.feeders(name, False) & set(distance)]
