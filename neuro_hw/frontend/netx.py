@@ -43,16 +43,19 @@ def read_netx(file: h5py.File, dt: float | None = None) -> nir.NIRGraph:
     count = len(file["layer"])
     limits.check(count, limits.MAX_NODES, "The number of layers", "Split the network.")
     chain = _Chain(dt if isinstance(dt, int | float) and 0 < dt < math.inf else DEFAULT_DT)
+    chain.notes.append(
+        "A NetX file means Loihi's integers, whose rounding only loihi and lava follow."
+    )
     if dt is None:
         chain.notes.append(f"NetX files count steps. Each was taken as {DEFAULT_DT:g} s.")
     for number in range(count):
-        layer = _Layer(number, file["layer"].get(str(number)), last=number == count - 1)
+        layer = _Layer(file.filename, number, file["layer"].get(str(number)), number == count - 1)
         kind = layer.text("type")
         if kind not in _READERS:
             raise layer.error(f"its type is {kind!r}. Build the network from {_KINDS} layers.")
         _READERS[kind](chain, layer)
     if not chain.edges:
-        raise NetworkError("The NetX file holds no layer of neurons. Export the network again.")
+        raise NetworkError(f"{file.filename} holds no layer of neurons. Export the network again.")
     chain.extend({"output": nir.Output(np.array(chain.shape))})
     metadata = {"dt": chain.dt, "loihi_integers": True, "notes": chain.notes}
     return nir.NIRGraph(chain.nodes, chain.edges, metadata=metadata, type_check=False)
@@ -60,6 +63,7 @@ def read_netx(file: h5py.File, dt: float | None = None) -> nir.NIRGraph:
 
 @dataclass(frozen=True)
 class _Layer:
+    filename: str
     number: int
     group: Any
     last: bool
@@ -69,7 +73,7 @@ class _Layer:
         return f"layer{self.number}"
 
     def error(self, problem: str) -> NetworkError:
-        return NetworkError(f"NetX layer {self.number}: {problem}")
+        return NetworkError(f"{self.filename}: NetX layer {self.number}: {problem}")
 
     def has(self, key: str) -> bool:
         return hasattr(self.group, "items") and key in self.group
@@ -79,11 +83,11 @@ class _Layer:
         first = stored.flat[0]
         return first.decode("ascii", "replace") if isinstance(first, bytes) else str(first)
 
-    def integers(self, key: str, least: float = -(2**31), most: float = 2**31) -> np.ndarray:
+    def integers(self, key: str, least: int = -(2**31), most: int = 2**31) -> np.ndarray:
         """Cut to whole numbers, as lava-dl does: SLAYER stores them as floats."""
         stored = self._stored(key, "biuf").astype(np.float64)
         if not ((stored >= least) & (stored <= most)).all():
-            raise self.error(f"{key} must lie in {least:g}..{most:g}. Export the network again.")
+            raise self.error(f"{key} must lie in {least}..{most}. Export the network again.")
         return np.trunc(stored)
 
     def sizes(self, key: str, lengths: tuple[int, ...], least: int = 1) -> Shape:
