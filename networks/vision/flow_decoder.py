@@ -19,6 +19,8 @@ BASELINE = 2  # pixels between the two ends of a pair
 PAIRS = 4  # at each site: two polarities by two axes
 MIN_SAMPLES = 5  # on each axis; noise seldom leaves that many side by side
 MAX_SPREAD = 1.25  # the samples' interquartile range, as a share of the travel time
+_ZERO = 2**15
+_PLACES = 64  # room for one neighbourhood, in whole vector registers
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class FlowDecoder:
         self._now = EPOCH
         sites = grid.rows * grid.columns
         self._bursts = np.zeros((sites, 2 * PAIRS, 2), np.int64)  # last step, length
-        self._samples = np.zeros((PAIRS, sites, 2), np.int64)  # step, signed travel time
+        self._samples = np.zeros((PAIRS, sites), np.int64)  # step << 16 | travel time + _ZERO
 
     def decode(self, chunk: Result) -> pd.DataFrame:
         spikes, grid = cast(Spikes, chunk["output"]), self._grid
@@ -57,8 +59,8 @@ class FlowDecoder:
 
     def _pooled(self, ends: np.ndarray) -> pd.DataFrame:
         grid, travel = self._grid, np.zeros((len(ends), 2))
-        scratch = np.empty((2 * REACH + 1) ** 2, np.int64)
-        _pool(ends, grid.rows, grid.columns, grid.timeout // 2, self._samples, scratch, travel)
+        scratch = np.empty((2, _PLACES), np.int32)
+        _pool(ends, grid.rows, grid.columns, grid.timeout // 2, self._samples, *scratch, travel)
         found = travel.any(axis=1)
         return self._table(ends[found], travel[found])
 
@@ -104,23 +106,24 @@ def _pool(
     columns: int,
     age: int,
     samples: np.ndarray,
+    recent: np.ndarray,
     ranked: np.ndarray,
     travel: np.ndarray,
 ) -> None:
     """Per measurement and axis, the mean of the middle half of the recent travel times nearby.
 
     `travel` stays zero where the samples are too few or disagree, as they do for noise and flicker.
+    Samples are ranked by counting, which has no branches and so beats sorting at this size.
     """
     stored = 0
     for end in range(len(ends)):
         step, pair, site = ends[end, 0], ends[end, 1], ends[end, 2]
         while stored < len(ends) and ends[stored, 0] == step:
-            samples[ends[stored, 1], ends[stored, 2], 0] = step
-            samples[ends[stored, 1], ends[stored, 2], 1] = ends[stored, 3]
+            samples[ends[stored, 1], ends[stored, 2]] = step << 16 | ends[stored, 3] + _ZERO
             stored += 1
         usable = True
         for earlier in range(pair):
-            usable &= samples[earlier, site, 0] != step
+            usable &= samples[earlier, site] >> 16 != step
         y, x = site // columns, site % columns
         axis, spread, square = 0, 0, 0.0
         while usable and axis < 2:
@@ -128,21 +131,24 @@ def _pool(
             for row in range(max(y - REACH, 0), min(y + REACH + 1, rows)):
                 first = row * columns
                 for near in range(first + max(x - REACH, 0), first + min(x + REACH + 1, columns)):
-                    if step - samples[channel, near, 0] <= age:
-                        value, place = samples[channel, near, 1], count
-                        while place > 0 and ranked[place - 1] > value:
-                            ranked[place] = ranked[place - 1]
-                            place -= 1
-                        ranked[place] = value
-                        count += 1
+                    # The place breaks ties, so that every sample has a rank of its own.
+                    recent[count] = (samples[channel, near] & 0xFFFF) * _PLACES + count
+                    count += step - (samples[channel, near] >> 16) <= age
             usable = count >= MIN_SAMPLES
             if usable:
-                low, high, total = count // 4, count - count // 4, 0
-                for place in range(low, high):
+                for place in range(count, _PLACES):
+                    recent[place] = 2**30
+                low, high, total = count // 4, count - count // 4 - 1, 0
+                for place in range(count):
+                    key, rank = recent[place], 0
+                    for other in range(_PLACES):
+                        rank += recent[other] < key
+                    ranked[rank] = key // _PLACES
+                for place in range(low, high + 1):
                     total += ranked[place]
-                travel[end, axis] = total / (high - low)
+                travel[end, axis] = total / (high + 1 - low) - _ZERO
                 square += travel[end, axis] * travel[end, axis]
-                spread += (ranked[high - 1] - ranked[low]) * (ranked[high - 1] - ranked[low])
+                spread += (ranked[high] - ranked[low]) * (ranked[high] - ranked[low])
             axis += 1
         # Counting in whole steps spreads each axis by one. Under a step, there is no direction.
         if not usable or square < 1 or spread > MAX_SPREAD * MAX_SPREAD * square + 2:

@@ -23,10 +23,12 @@ SPEEDS = DIRECTIONS = 8
 UNITS = list(product(range(SPEEDS), range(DIRECTIONS)))  # by channel
 PACES = [50 / math.sqrt(2) ** (speed + 1) for speed in range(SPEEDS)]  # steps per pixel
 QUIET = 40  # steps without an event that make the next one the first of a new edge
-PULSE = 0.9  # a unit's tolerance in time, as a share of its pace
-PIXELS_NEEDED = 8  # of a unit's nine
+WIDTHS = (1, 2, 3, 5, 7, 9, 12, 16, 21, 28, 37)  # of the pulses, in steps
+# How early or late an edge may be, in paces: per pixel ahead, per pixel aside, and anywhere.
+SLACK_AHEAD, SLACK_ASIDE, JITTER = 0.13, 0.38, 0.05
+HOLD = 1.5  # paces for which a unit of layer 1 keeps firing
 POOL = 2  # pixels on each side that layer 2 hears: 5×5
-POOL_NEEDED = 2
+POOL_NEEDED = 3
 POOL_STRIDE = 2
 FRAME = 10  # steps over which the decoder counts spikes
 MIN_SPIKES = 3  # at one site in one frame
@@ -61,6 +63,7 @@ class Orchard(FlowCircuit):
         wiring = Wiring(settings.dt)
         wiring.input("input", (2, height, width))
         add_onsets(wiring, "input", (2, height, width), QUIET)
+        _add_pulses(wiring, (height, width))
         _add_layer_1(wiring, (height, width))
         if settings.layer == 2:
             _add_layer_2(wiring, self._sites)
@@ -75,26 +78,41 @@ def _square(reach: int) -> list[tuple[int, int]]:
     return list(product(range(-reach, reach + 1), repeat=2))
 
 
+def _add_pulses(wiring: Wiring, plane: tuple[int, int]) -> None:
+    """Stretch each onset to every width. Pulses do the job of the leak in Orchard's neurons."""
+    wiring.gates("pulse", (len(WIDTHS), *plane))
+    for (pulse, width), p in product(enumerate(WIDTHS), range(2)):
+        wiring.connect("onset", "pulse", [Tap(pulse, p, 2), Tap(pulse, p, -1, width)])
+    wiring.connect("pulse", "pulse", [Tap(pulse, pulse, 1, 1) for pulse in range(len(WIDTHS))])
+
+
+def _window(pace: float, direction: int, dx: int, dy: int) -> tuple[int, int]:
+    """A neighbour's pulse, and the latest step after the centre's at which its edge may come.
+
+    Directions lie farther apart than speeds, so pixels to the side get the wider windows.
+    """
+    cosine, sine = scenes.velocity(1, 45 * direction)
+    ahead, aside = dx * cosine + dy * sine, dy * cosine - dx * sine
+    width = 1 + 2 * pace * (SLACK_AHEAD * abs(ahead) + SLACK_ASIDE * abs(aside) + JITTER)
+    pulse = min(range(len(WIDTHS)), key=lambda each: abs(math.log(WIDTHS[each] / width)))
+    return pulse, round(round(ahead * pace + (WIDTHS[pulse] - 1) / 2, 6))
+
+
 def _add_layer_1(wiring: Wiring, plane: tuple[int, int]) -> None:
     """Each unit hears 3×3 pixels, delayed so that an edge of its velocity arrives all at once.
 
-    Onsets are stretched into pulses, longer for slower units, where Orchard's neurons have a leak.
+    It needs the centre and all neighbours but one, and then holds itself while the edge is near.
     """
-    wiring.gates("pulse", (SPEEDS, *plane))
-    for (speed, pace), p in product(enumerate(PACES), range(2)):
-        start, stop = Tap(speed, p, 2), Tap(speed, p, -1, round(PULSE * pace))
-        wiring.connect("onset", "pulse", [start, stop])
-    wiring.connect("pulse", "pulse", [Tap(speed, speed, 1, 1) for speed in range(SPEEDS)])
-
-    wiring.gates("layer1", (len(UNITS), *plane), needs=PIXELS_NEEDED)
+    neighbours = [at for at in _square(1) if any(at)]
+    needs = len(neighbours) + 1
+    wiring.gates("layer1", (len(UNITS), *plane), needs)
     for unit, (speed, direction) in enumerate(UNITS):
-        across, down = scenes.velocity(PACES[speed], 45 * direction)
-        arrival = {(dx, dy): dx * across + dy * down for dx, dy in _square(1)}
-        last = max(arrival.values())
-        taps = [Tap(unit, speed, 1, round(last - t + 1e-6), *at) for at, t in arrival.items()]
-        wiring.connect("pulse", "layer1", taps)
-        rivals = [Tap(unit, other, -1, 1) for other in range(len(UNITS)) if other != unit]
-        wiring.connect("layer1", "layer1", rivals)
+        windows = {at: _window(PACES[speed], direction, *at) for at in neighbours}
+        last = max(latest for _, latest in windows.values())
+        taps = [Tap(unit, pulse, 1, last - latest, *at) for at, (pulse, latest) in windows.items()]
+        centre = [Tap(unit, 0, 2, last), Tap(unit, 0, -needs, last + round(HOLD * PACES[speed]))]
+        wiring.connect("pulse", "layer1", taps + centre)
+        wiring.connect("layer1", "layer1", [Tap(unit, unit, needs, 1)])
 
 
 def _add_layer_2(wiring: Wiring, sites: tuple[int, int]) -> None:
