@@ -247,7 +247,7 @@ def _convolution(chain: _Chain, layer: _Layer) -> None:
                 f"The NetX file gives no input shape. It was taken as {list(chain.shape)}, which "
                 "the stride divides. For another, export the network with an Input block in front."
             )
-    source = (1,) * (3 - len(chain.shape)) + chain.shape
+    source: Shape = (1,) * (3 - len(chain.shape)) + chain.shape
     spare = [side - least for side, least in zip(source[1:], smallest, strict=True)]
     if len(weight) != shape[0] or not all(0 <= spare[k] < stride[k] for k in (0, 1)):
         raise layer.misfit("weight")

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import resource
 import signal
 import sys
 import traceback
@@ -26,7 +25,8 @@ def main(descriptor: int, parent: int) -> NoReturn:
     connection = Connection(descriptor)
     try:
         _tie_to(parent)
-        _make_room()
+        # Lava is a namespace package, so a lava.py anywhere on the path would hide it.
+        sys.path[:] = [folder for folder in sys.path if not Path(folder, "lava.py").is_file()]
         _serve(connection)
     except Exception as error:
         _report(connection, error)
@@ -55,17 +55,6 @@ def _end_group(*_: object) -> NoReturn:
         while True:
             os.wait()
     os._exit(0)
-
-
-def _make_room() -> None:
-    # Lava takes about ten descriptors a process, and walks the process graph recursively.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    sys.setrecursionlimit(20_000)
-    # Lava is a namespace package, so a lava.py anywhere on the path would hide it.
-    sys.path[:] = [folder for folder in sys.path if not Path(folder, "lava.py").is_file()]
 
 
 def _serve(connection: Connection) -> None:

@@ -7,9 +7,11 @@ with a copy of it. So it may import nothing but NumPy, SciPy and Lava.
 import dataclasses
 import mmap
 import multiprocessing
+import resource
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import prod
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -58,7 +60,7 @@ with (
     from lava.proc.sparse.models import PyDelaySparseModelBitAcc, PySparseModelBitAcc
     from lava.proc.sparse.process import DelaySparse, Sparse
 
-Events = tuple[np.ndarray, np.ndarray]  # the step and flat neuron index of each spike, by step
+Events = tuple[np.ndarray, ...]  # the step and flat neuron index of each spike, by step
 State = tuple[str, str]  # a group's name, and "u" or "v"
 
 
@@ -166,7 +168,7 @@ class _Host(AbstractProcess):
     """Feeds the inputs and reads the groups. Only lists of spikes pass through its pipe."""
 
     def __init__(self, pipe: Any, network: Network, states: Sequence[State]) -> None:
-        shapes = {
+        shapes: dict[str, dict] = {
             "feed": dict(network.inputs),
             "listen": {name: group.shape for name, group in network.neurons.items()},
             "read": {state: network.neurons[state[0]].shape for state in states},
@@ -244,15 +246,25 @@ class _InheritedMemory:
         return SimpleNamespace(buf=memoryview(mmap.mmap(-1, size)))
 
 
+def _make_room() -> None:
+    """Lava takes about ten descriptors a process, and walks the process graph recursively."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 20_000))
+
+
 class Simulation:
     """A running network, from rest. Close it when done."""
 
     def __init__(
         self, network: Network, states: Sequence[State] = (), hardware: bool = False
     ) -> None:
+        _make_room()
         self._hardware = hardware
-        self._pipe, far_end = multiprocessing.Pipe()
-        self._host = host = _Host(far_end, network, states)
+        self._pipe, self._far_end = multiprocessing.Pipe()
+        self._host = host = _Host(self._far_end, network, states)
         groups, connections = build(network, host.ports["feed"], hardware)
         for name, port in host.ports["listen"].items():
             groups[name].s_out.connect(port)
@@ -307,6 +319,8 @@ class Simulation:
             self._host.stop()
         else:
             self._kill()
+        self._far_end.close()
+        self._pipe.close()
 
     def _processes(self) -> list[Any]:
         runtime = self._host.runtime

@@ -30,7 +30,7 @@ def write_netx(image: Image, path: Path) -> None:
 
 
 def _layers(image: Image) -> list[Fields]:
-    source, *groups = _chain(image)
+    source, *groups = chain(image)
     shape = source.shape
     layers: list[Fields] = []
     for group in cast(list[Group], groups):
@@ -52,7 +52,7 @@ def _layers(image: Image) -> list[Fields]:
     return layers
 
 
-def _chain(image: Image) -> list[Layer]:
+def chain(image: Image) -> list[Layer]:
     """The input, and then the groups in the order in which they feed each other."""
     edges = {(each.source, each.target) for each in image.blocks if each.source != each.target}
     following = dict(edges)

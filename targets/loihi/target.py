@@ -11,7 +11,7 @@ from neuro_hw.program import Program
 from neuro_hw.targets.host import chip_calibration, host_note, split_host
 from neuro_hw.targets.loihi.compiler import Compiled, compile_loihi
 from neuro_hw.targets.loihi.export import MODULE, WEIGHTS, write_module
-from neuro_hw.targets.loihi.netx import write_netx
+from neuro_hw.targets.loihi.netx import chain, write_netx
 
 SUMMARY = "summary.txt"
 NETX = "network.net"
@@ -36,25 +36,23 @@ def export(program: Program, options: Options, folder: Path) -> str:
 def _export_netx(program: Program, options: Options, compiled: Compiled, folder: Path) -> str:
     """Write the network as compiled if NetX can hold it, else at 8 bits, and say what was done."""
     try:
-        write_netx(compiled.image, folder / NETX)
-        return f"{NETX} holds the same network for lava-dl.{_lateness(compiled)}"
-    except UnsupportedError:
-        pass
-    try:
-        coarse_options = replace(options, settings={**options.settings, "weight_bits": 8})
-        coarse = compile_loihi(program, coarse_options)
-        write_netx(coarse.image, folder / NETX_8_BITS)
+        last = chain(compiled.image)[-1]  # first, since fewer bits cannot mend the shape
+        try:
+            write_netx(compiled.image, folder / NETX)
+            name = NETX
+        except UnsupportedError:
+            settings = {**options.settings, "weight_bits": 8}
+            coarse = compile_loihi(program, replace(options, settings=settings))
+            name = NETX if compiled.exact and coarse.exact else NETX_8_BITS
+            write_netx(coarse.image, folder / name)
     except UnsupportedError as error:
         return f"No NetX file was written: {str(error).rstrip('.')}."
-    return (
-        f"{NETX_8_BITS} holds the network for lava-dl with its weights rounded to 8 bits, all that "
-        f"NetX has. It gives the spikes of weight_bits=8, not the module's.{_lateness(coarse)}"
-    )
-
-
-def _lateness(compiled: Compiled) -> str:
-    lag = max(compiled.lags.values())
-    return f" Its output comes {lag} step(s) late." if lag else ""
+    words = f"{name} holds the network for lava-dl."
+    if name == NETX_8_BITS:
+        words += " NetX has only 8 bits, so it gives the spikes of weight_bits=8, not the module's."
+    if lag := compiled.lags[last.name]:
+        words += f" Its output comes {lag} step(s) late."
+    return words
 
 
 TARGET = Target(chip="loihi2", export=export)
