@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,7 @@ from neuro_hw.targets.loihi.image import Runner
 # The meter needs every group's spikes, so a run goes in chunks that hold about this many.
 CHUNK_SPIKES = 2**20
 FIRST_CHUNK_UPDATES = 2**24
+THREAD_SPIKES = 2**15  # from this many on, a chunk is metered in a thread while the next one runs
 
 
 def prepare(program: Program, options: Options, runner: Runner) -> Engine:
@@ -58,6 +60,7 @@ class _LoihiSession(Session):
             source for each in self._readings.values() for source in each.sources
         )
         self._meter = Meter(engine.floorplan)
+        self._metering: Future[None] | None = None
         self._chunk = engine.first_chunk
         self._raw = engine.raw.start([*self._spikes, *states])
 
@@ -69,15 +72,30 @@ class _LoihiSession(Session):
             window = {name: each.window(start, start + length) for name, each in inputs.items()}
             raw = self._raw.advance(window, length)
             spikes = {probe.population: raw[probe] for probe in self._spikes}
-            self._meter.feed(window | spikes, length)
+            fired = sum(each.count for each in spikes.values())
+            self._account(window | spikes, length, aside=fired >= THREAD_SPIKES and length < steps)
             for probe, found in parts.items():
                 reading = self._readings.get(probe)
                 found.append(reading.read(raw) if reading else raw[probe])
             start += length
-            fired = sum(each.count for each in spikes.values())
             ceiling = max(self._chunk, 4 * length)
             self._chunk = min(max(length * CHUNK_SPIKES // (fired + 1), 1), ceiling)
+        self._catch_up()  # the caller may write to its inputs and results from here on
         return {probe: join(found) for probe, found in parts.items()}
+
+    def _account(self, spikes: dict[str, Signal], steps: int, aside: bool) -> None:
+        self._catch_up()
+        if aside:
+            pool = ThreadPoolExecutor(1)
+            self._metering = pool.submit(self._meter.feed, spikes, steps)
+            pool.shutdown(wait=False)
+        else:
+            self._meter.feed(spikes, steps)
+
+    def _catch_up(self) -> None:
+        if self._metering:
+            self._metering.result()
+            self._metering = None
 
     def activity(self, population: str) -> np.ndarray:
         reading = self._readings.get(Probe(population))

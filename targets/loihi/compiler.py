@@ -121,7 +121,7 @@ def _lacking(population: Population) -> Iterator[str]:
             yield (
                 f"{name!r} resets by subtraction, so its synaptic current must become a row of "
                 f"delayed synapses, and it lasts past the limit of {MAX_TAPS} steps. Use a tau_syn "
-                'of at most 7 steps, or reset="value".'
+                'of at most 14 steps, or reset="value".'
             )
     elif population.threshold is not None:
         above = population.reset_value > population.threshold

@@ -15,6 +15,7 @@ from neuro_hw.targets.loihi.rows import row_sums
 
 HORIZON = 64  # steps for which every excitatory, or every inhibitory, source may fire unbroken
 LONG_HORIZON = 256  # the same for what never resets: a current, or a voltage that is read out
+FAR_BELOW = 256  # thresholds
 # Times the peak seen in calibration. A current wraps to the other sign, but a voltage only clips.
 CURRENT_HEADROOM, VOLTAGE_HEADROOM = 3, 1.25
 CHUNK_VALUES = 2**23
@@ -45,12 +46,15 @@ def worst_swing(population: Population, up: np.ndarray, down: np.ndarray) -> Swi
     """A true bound for time constants within the horizon, and generous beyond it."""
     build_up = _memory(population.current_retention, LONG_HORIZON)
     current = np.maximum(up, down) * build_up + np.abs(population.drift)
-    if not population.spiking:
+    if population.threshold is None:
         return Swing(current, current * _memory(population.voltage_retention, LONG_HORIZON))
-    # Above the threshold a voltage may clip unharmed. Far below it, clipping only makes a silent
-    # neuron recover sooner, so there it is allowed for a quarter of the sources.
-    fall = down * build_up / 4 + np.maximum(-population.drift, 0)
-    return Swing(current, fall * _memory(population.voltage_retention, HORIZON))
+    # Above the threshold a voltage may clip unharmed, so only its fall counts.
+    fall = down * build_up + np.maximum(-population.drift, 0)
+    fall = fall * _memory(population.voltage_retention, HORIZON)
+    # Clipping far below it only wakes a silent neuron sooner, so there most of the worst case
+    # is given up for precision.
+    far = FAR_BELOW * np.abs(population.threshold - population.reset_value)
+    return Swing(current, np.clip(far, fall / 4, fall))
 
 
 def _memory(retention: np.ndarray, horizon: int) -> np.ndarray:

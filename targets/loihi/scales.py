@@ -26,7 +26,8 @@ from neuro_hw.weights import Conv
 
 UNIT = 1 << MANTISSA_SHIFT  # the smallest weight or threshold, in units of v
 NOISY_LEVELS = 1024  # a finer lattice that holds only roughly is a coincidence
-DRIFTING_LEVELS = 63
+ROUNDING_ROOM = 1.02  # sums of rounded weights can exceed those of the true ones
+DRIFTING_LEVELS = 63  # the least that the heaviest weight keeps where the current hardly leaks
 THRESHOLD_SPREAD = 16  # thresholds within this ratio are scaled to one, to share a profile
 
 
@@ -214,9 +215,10 @@ def _widest_scale(
         levels = min(DRIFTING_LEVELS, precision.mantissa_max) if drifts else precision.mantissa_max
         levels = max(levels, lattice.levels) if lattice else levels
         one_step = np.max((np.maximum(up, down) + np.abs(offset)) / unit)
-        affordable = heaviest * VTH_MAX / levels if heaviest else need
+        affordable = heaviest * VTH_MAX / levels / ROUNDING_ROOM if heaviest else need
         need = min(need, max(affordable, 2 * one_step))
-    need = max(need, 1.01 * np.max(height / unit), heaviest * VTH_MAX / precision.levels)
+    need = ROUNDING_ROOM * max(need, np.max(height / unit))
+    need = max(need, heaviest * VTH_MAX / precision.levels)
     factor = STATE_MAX / need if need > 0 else UNIT
 
     # Let a quantum common to all weights, or else the heaviest, fill a mantissa exactly.

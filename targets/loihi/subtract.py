@@ -14,7 +14,7 @@ from neuro_hw.program import Bias, Population, Program, Projection
 from neuro_hw.targets.loihi.rows import identity, scale_rows
 
 TAIL = 2.0**-13  # the share of a synaptic current's charge that the last synapse may leave out
-MAX_TAPS = 64
+MAX_TAPS = 128
 
 
 def subtracts(population: Population) -> bool:

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from neuro_hw.targets.loihi.assemble import split_weights
 from neuro_hw.targets.loihi.cores import capacities, loads
 from neuro_hw.targets.loihi.image import DECAY_UNIT
+from neuro_hw.targets.loihi.quantise import Quantised, mantissa_max
 from neuro_hw.targets.loihi.subtract import subtracts, taps
 
 if TYPE_CHECKING:
     from neuro_hw.program import Population
     from neuro_hw.targets.loihi.compiler import Compiled
-    from neuro_hw.targets.loihi.quantise import Quantised
 
 
 def notes(compiled: Compiled) -> Iterator[str]:
@@ -66,11 +67,13 @@ def _subtraction(population: Population) -> str:
 
 
 def _extra_synapses(compiled: Compiled, name: str) -> int:
-    """How many more weights the blocks store than the projections hold, timers apart."""
-    timers = {"(clock)", "(starter)"}
-    blocks = [b for b in compiled.image.into(name) if b.source.rstrip("'") not in timers]
-    stored = sum(np.count_nonzero(each.weights.values) for each in blocks)
-    return int(stored - sum(np.count_nonzero(w.values) for w in compiled.layers[name].weights))
+    """How many more weights the chip stores than the projections hold."""
+    top = mantissa_max(compiled.chip)
+    wide = [
+        w.values for w in compiled.layers[name].weights if np.abs(w.values).max(initial=0) > top
+    ]
+    stored = sum(np.count_nonzero(part) for each in wide for part, _ in split_weights(each, top))
+    return int(stored - sum(map(np.count_nonzero, wide)))
 
 
 def describe(compiled: Compiled) -> str:
