@@ -29,7 +29,6 @@ HEAD_LINES = 500  # the header must be among these
 MAX_LINE = 100_000  # characters
 BLOCK = 2**22  # characters read at a time
 SEPARATORS = (",", ";", "\t", "|", " ")
-COMMENT = ("#", "%", "//", "```")
 # What one of each unit is in seconds, metres and radians.
 UNITS = {
     **{"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
@@ -50,6 +49,8 @@ _UNIT_SPELLINGS = {
     "pixels?": "px",
     "^-$": "",
 }
+# A spreadsheet's failed cells, such as #N/A and #DIV/0!, start no comment.
+_COMMENT = re.compile(r"\s*(%|//|```|#(?!N/A|[A-Z/0]+[!?]|#+[,;\t]))")
 _TRUTH = {"true": 1, "false": 0, "on": 1, "off": 0}
 _NAME_AND_UNIT = re.compile(r"(.+?) ?[(\[](.*)[)\]]|(.+?)[ _/](s|[muµμn]s|sec|seconds)")
 _GROUPED_DIGITS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -126,6 +127,10 @@ def head(path: PathLike) -> list[str]:
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty. Check the export.")
     return lines
+
+
+def is_comment(line: str) -> bool:
+    return bool(_COMMENT.match(line))
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -213,10 +218,12 @@ class MissingHeaderError(InputError):
 
 def _is_prose(lines: list[str], row: int, separator: str, width: int) -> bool:
     """Whether a line that names the columns is a title or a comment, and not their header."""
-    rows = [line for line in lines[row + 1 :] if line.strip() and not line.startswith(COMMENT)]
-    widths = {len(split(line, separator)) for line in rows[:20]}
-    commented = lines[row].startswith(COMMENT)
-    return bool(widths) and (width not in widths if commented else max(widths) < 2 <= width)
+    rows = [line for line in lines[row + 1 :] if line.strip() and not is_comment(line)][:20]
+    if not rows or width == 1:
+        return False
+    if is_comment(lines[row]):
+        return all(len(split(line, separator)) != width for line in rows)
+    return all(len(line.split(separator.strip(" ") or None)) == 1 for line in rows)
 
 
 def _layout_below(
@@ -321,11 +328,8 @@ def _block_by_lines(
     columns: dict[str, list[str | float]] = {name: [] for name in layout.positions}
     for line, content in enumerate(block.split("\n"), first_line):
         cells = split(content, layout.separator)
-        # "#N/A" and its kin are a spreadsheet's failed cells, not comments.
-        remark = content.lstrip().startswith(COMMENT) and (
-            len(cells) != layout.width or not (text or re.match(r"#[A-Z]", cells[0]))
-        )
-        if not cells or remark:
+        # A text cell, such as a file's name, may begin as a comment does.
+        if not cells or (is_comment(content) and not (text and len(cells) == layout.width)):
             continue
         fields = content.count(layout.separator) + 1 if layout.separator != " " else len(cells)
         if len(cells) > layout.width or fields < layout.width:

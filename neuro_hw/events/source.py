@@ -88,7 +88,8 @@ def guess_unit(path: Path, t: np.ndarray, notes: Notes) -> str:
         if coarse or (len(t) > 1 and np.median(np.diff(np.unique(t)), axis=None) > 0.5):
             raise InputError(
                 f"{path}: the unit of t is ambiguous, as {t[(t % 1).argmax()]} may be seconds, "
-                "milliseconds or microseconds. Give --time-unit s, ms or us (time_unit= in Python)."
+                "milliseconds, or microseconds with a thousands point. Remove such points, or give "
+                "--time-unit s, ms or us (time_unit= in Python)."
             )
         unit = "s"
     if unit != "us":

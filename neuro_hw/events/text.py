@@ -48,7 +48,11 @@ def _unnamed_layout(path: Path, lines: list[str], notes: Notes) -> tables.Layout
     for skip, line in enumerate(lines):
         for separator in tables.SEPARATORS:
             cells = tables.split(line, separator)
-            if len(cells) != 4 or line.startswith(tables.COMMENT):
+            if len(cells) < 3 or tables.is_comment(line):
+                continue
+            if len(cells) != 4:
+                if all(tables.number(cell) is not None for cell in cells):
+                    return None  # a row of another width, and no title to pass over
                 continue
             decimal = tables.decimal_mark(path, lines[skip:], separator)
             if any(tables.number(cell, decimal) is not None for cell in cells[1:3]):

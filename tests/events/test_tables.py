@@ -76,6 +76,8 @@ REFUSED = {
     "two columns stand for x": table("t,x,x,y,p\n", "{t},{x},{x},{y},{p}\n"),
     "line 6: t is 'n/a'": table(footer="n/a,1,1,1\n"),
     "line 6: t is '#N/A'": table(footer="#N/A,1,1,1\n"),
+    "line 1: column 1 is '#DIV/0!'": table("#DIV/0!,1,1,1\n"),
+    "has no header line": table("1,1,1\n"),
     "line 6: t is 'inf'": table(footer="inf,1,1,1\n"),
     "line 6: x is empty": table(footer="3000,,1,1\n"),
     "line 6: .* 2 values": table(footer="3000,1"),

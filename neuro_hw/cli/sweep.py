@@ -1,0 +1,141 @@
+"""neuro-hw sweep"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from neuro_hw.cli import options, terminal
+from neuro_hw.cli.job import find_library, parse_value, setting_types
+from neuro_hw.cli.options import option
+from neuro_hw.cli.outputs import PICTURES, check_output, save_figure
+from neuro_hw.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN_PROBLEMS = 5
+
+
+def command(
+    networks: Annotated[
+        list[str], typer.Argument(metavar="NETWORK...", help="NIR files or library networks.")
+    ],
+    out: Annotated[str, option("--out", "FILE.csv", "The table, from which it resumes.", "-o")],
+    dataset: Annotated[
+        str | None, option("--dataset", "DIR", "A folder of labelled samples.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, option("--input", "FILE...", "Samples without labels.", "-i")
+    ] = None,
+    backends: Annotated[list[str] | None, option("--backends", "A,B", "Backends to try.")] = None,
+    chips: Annotated[
+        list[str] | None, option("--chips", "A,B", "Chip profiles to try.", "--chip")
+    ] = None,
+    vary: Annotated[
+        list[str] | None, option("--vary", "NAME=A,B", "Values to try for a setting or option.")
+    ] = None,
+    settings: options.Settings = None,
+    dt: options.Dt = None,
+    reset: options.Reset = None,
+    steps: Annotated[int | None, option("--steps", "N", "Run each sample this long.")] = None,
+    calibration: options.Calibration = None,
+    by: Annotated[
+        str, option("--by", "RULE", "The class is the output with the top count, peak or last.")
+    ] = "count",
+    plot: Annotated[
+        str | None, option("--plot", "FILE", "Draw accuracy against energy, with the front.")
+    ] = None,
+    workers: Annotated[
+        int | None, option("--workers", "N", "Local processes; one per core, or 0 for none.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, option("--scheduler", "ADDRESS", "Join this Dask scheduler instead.")
+    ] = None,
+) -> None:
+    """Run a grid of networks, chips, parameters and samples in parallel."""
+    libraries = [find_library(network) for network in networks]
+    check_output("--out", out, (".csv",), [*networks, *(inputs or ())])
+    check_output("--plot", plot, PICTURES, [])
+    if dataset and inputs:
+        raise InputError("Give the samples either as --dataset or as --input.")
+    types = {name: kind for each in libraries for name, kind in setting_types(each).items()}
+
+    def typed(name: str, text: str) -> Any:
+        return parse_value(name, text, types[name]) if name in types else parse_value(name, text)
+
+    axes: dict[str, list[Any]] = {}
+    given = [(name, [value]) for name, value in (("dt", dt), ("reset", reset), ("steps", steps))]
+    given += [(name, [typed(name, text)]) for name, text in options.assignments(settings).items()]
+    for name, texts in options.assignments(vary, "--vary").items():
+        given.append((name, [typed(name, text) for text in options.listed(texts)]))
+    for name, values in given:
+        if values != [None] and axes.setdefault(name, values) is not values:
+            raise InputError(f"{name} is given twice. Keep one of --vary, --set and its option.")
+    from neuro_hw import sweeps
+
+    table = sweeps.sweep(
+        networks,
+        dataset or _grouped(inputs, {len(each.sources) if each else 1 for each in libraries}),
+        backends=options.listed(backends),
+        chips=options.listed(chips),
+        parameters=axes,
+        calibration=calibration,
+        by=by,
+        out=out,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    _show(table, out)
+    if plot:
+        save_figure(sweeps.plot(table), plot)
+        terminal.say(f"Wrote {plot}")
+
+
+def _grouped(paths: list[str] | None, sources: set[int]) -> Any:
+    """A network with two cameras takes the files in pairs."""
+    if not paths or sources == {1}:
+        return paths or None
+    each = max(sources)
+    if len(sources) > 1 or len(paths) % each:
+        raise InputError(f"Give {each} --input files per sample, and only networks that take them.")
+    return {paths[at]: tuple(map(Path, paths[at : at + each])) for at in range(0, len(paths), each)}
+
+
+def _show(table: pd.DataFrame, out: str) -> None:
+    import pandas as pd
+
+    from neuro_hw.cost.units import si
+    from neuro_hw.sweeps.summary import summarise, varied_columns
+
+    summary = summarise(table)
+    summary["failed"] = summary["failed"].where(summary["failed"] > 0)
+    formats: dict[str, Any] = {
+        **dict.fromkeys(varied_columns(summary) or ["network"], str),
+        "samples": int,
+        "failed": int,
+        "accuracy": "{:.1%}".format,
+        "error": "{:.3g}".format,
+        "spikes": round,
+        "cores": int,
+        "energy": lambda joules: si(joules, "J"),
+        "latency": lambda seconds: si(seconds, "s"),
+        "pareto": lambda on_front: "*" if on_front else "",
+    }
+    shown = {name: form for name, form in formats.items() if summary[name].notna().any()}
+    terminal.table(
+        list(shown),
+        [
+            ["-" if pd.isna(row[name]) else form(row[name]) for name, form in shown.items()]
+            for row in summary.to_dict("records")
+        ],
+    )
+    errors = "".join(f" error is the {name}." for name in summary["error_name"].dropna().unique())
+    terminal.say(f"Means per sample; energy and latency are estimates.{errors}")
+    failed = table.dropna(subset="problem").drop_duplicates("problem").head(_SHOWN_PROBLEMS)
+    terminal.note(f"{row.network} on {row.backend}: {row.problem}" for row in failed.itertuples())
+    if others := table.attrs["other_rows"]:
+        terminal.note([f"{out} also keeps {others:,} row(s) of another grid or of changed files."])
+    terminal.say(f"Wrote {out}: {len(table):,} rows, {table.attrs['resumed']:,} of them resumed")
