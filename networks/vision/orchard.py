@@ -22,16 +22,18 @@ if TYPE_CHECKING:
 SPEEDS = DIRECTIONS = 8
 UNITS = list(product(range(SPEEDS), range(DIRECTIONS)))  # by channel
 PACES = [50 / math.sqrt(2) ** (speed + 1) for speed in range(SPEEDS)]  # steps per pixel
+NEIGHBOURS = [at for at in product((-1, 0, 1), repeat=2) if any(at)]
 QUIET = 40  # steps without an event that make the next one the first of a new edge
 WIDTHS = (1, 2, 3, 5, 7, 9, 12, 16, 21, 28, 37)  # of the pulses, in steps
 # How early or late an edge may be, in paces: per pixel ahead, per pixel aside, and anywhere.
 SLACK_AHEAD, SLACK_ASIDE, JITTER = 0.13, 0.38, 0.05
 HOLD = 1.5  # paces for which a unit of layer 1 keeps firing
 POOL = 2  # pixels on each side that layer 2 hears: 5×5
-POOL_NEEDED = 3
+HINT, PROOF = 3, 6  # units of layer 1 in that window that support a velocity, and that start one
 POOL_STRIDE = 2
-FRAME = 10  # steps over which the decoder counts spikes
-MIN_SPIKES = 3  # at one site in one frame
+REST = 5  # steps for which a unit of layer 2 is silent after a spike
+FRAME = 12  # steps over which the decoder counts spikes
+MIN_SPIKES = 2  # at one site in one frame
 MIN_COHERENCE = 0.85  # the length of the mean of their directions
 STIMULUS_SIZE = (24, 20)
 
@@ -103,11 +105,10 @@ def _add_layer_1(wiring: Wiring, plane: tuple[int, int]) -> None:
 
     It needs the centre and all neighbours but one, and then holds itself while the edge is near.
     """
-    neighbours = [at for at in _square(1) if any(at)]
-    needs = len(neighbours) + 1
+    needs = len(NEIGHBOURS) + 1
     wiring.gates("layer1", (len(UNITS), *plane), needs)
     for unit, (speed, direction) in enumerate(UNITS):
-        windows = {at: _window(PACES[speed], direction, *at) for at in neighbours}
+        windows = {at: _window(PACES[speed], direction, *at) for at in NEIGHBOURS}
         last = max(latest for _, latest in windows.values())
         taps = [Tap(unit, pulse, 1, last - latest, *at) for at, (pulse, latest) in windows.items()]
         centre = [Tap(unit, 0, 2, last), Tap(unit, 0, -needs, last + round(HOLD * PACES[speed]))]
@@ -120,21 +121,27 @@ def _add_layer_2(wiring: Wiring, sites: tuple[int, int]) -> None:
 
     A unit fires on its own velocity, on both slants (a corner), or on one slant if a neighbour
     already has its velocity. So what a corner knows runs along the edges, and silences the slants.
+    Units rest after each spike, so it runs as waves, which end when their source does.
     """
-    shape, around = (len(UNITS), *sites), _square(1)
-    slant = len(around)  # all the neighbours together weigh no more than this
-    wiring.gates("pool", shape, needs=POOL_NEEDED)
+    shape = (len(UNITS), *sites)
+    slant = len(NEIGHBOURS)  # all the neighbours together weigh no more than this
+    veto = -5 * slant
+    wiring.gates("hint", shape, needs=HINT)
+    wiring.gates("proof", shape, needs=PROOF)
     wiring.gates("layer2", shape, needs=slant + 1)
     for unit, (speed, direction) in enumerate(UNITS):
         window = [Tap(unit, unit, 1, 0, *at) for at in _square(POOL)]
-        wiring.connect("layer1", "pool", window, POOL_STRIDE)
-        wiring.connect("pool", "layer2", [Tap(unit, unit, 2 * slant)])
-        wiring.connect("layer2", "layer2", [Tap(unit, unit, 1, 1, *at) for at in around])
+        wiring.connect("layer1", "hint", window, POOL_STRIDE)
+        wiring.connect("layer1", "proof", window, POOL_STRIDE)
+        wiring.connect("proof", "layer2", [Tap(unit, unit, 2 * slant)])
+        wiring.connect("layer2", "layer2", [Tap(unit, unit, 1, 1, *at) for at in NEIGHBOURS])
+        wiring.connect("layer2", "layer2", [Tap(unit, unit, veto, 1 + t) for t in range(REST)])
         for turn in (-1, 1) if speed else ():
             slower = UNITS.index((speed - 1, (direction + turn) % DIRECTIONS))
-            wiring.connect("pool", "layer2", [Tap(unit, slower, slant)])
+            wiring.connect("hint", "layer2", [Tap(unit, slower, slant)])
+            silence = product(range(REST + 1), _square(1))
             wiring.connect(
-                "layer2", "layer2", [Tap(slower, unit, -3 * slant, 1, *at) for at in around]
+                "layer2", "layer2", [Tap(slower, unit, veto, 1 + t, *at) for t, at in silence]
             )
 
 

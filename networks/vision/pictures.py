@@ -103,5 +103,5 @@ def _arrows(axes: Axes, rows: pd.DataFrame, size: Size) -> None:
     field = rows[["x", "y", "vx", "vy"]].groupby(cells).median()
     scale = max(np.percentile(abs(_velocity(field)), 90), 1e-9) / (0.8 * pitch)
     x, y, vx, vy = field.to_numpy().T
-    style = {"color": "black", "edgecolor": "white", "linewidth": 0.4}
+    style = {"color": "black", "edgecolor": "white", "linewidth": 0.4, "width": 0.004}
     axes.quiver(x, y, vx, vy, angles="xy", scale_units="xy", scale=scale, **style)
