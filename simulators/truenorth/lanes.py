@@ -9,6 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 LANES = 64
@@ -120,3 +121,13 @@ def lowest_bit(builder: Any, word: Any) -> Any:
 @_operation(types.void, None, types.intp, types.int64)
 def atomic_or(builder: Any, data: Any, index: Any, word: Any) -> None:
     builder.atomic_rmw("or", builder.gep(data, [index]), word, "monotonic")
+
+
+@_operation(types.void, None, types.intp)
+def prefetch(builder: Any, data: Any, index: Any) -> None:
+    """Start loading an element into the cache. The index may be past the end."""
+    byte, whole = ir.IntType(8).as_pointer(), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [byte, whole, whole, whole])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    address = builder.bitcast(builder.gep(data, [index]), byte)
+    builder.call(function, [address, whole(0), whole(3), whole(1)])  # to read, keep near, as data

@@ -1,15 +1,18 @@
 """The chip's tick, as one kernel.
 
-Cores are padded to 256 slots, and a word is 64 slots. Integration, the leak and the usual floor
-work on whole words. Only a neuron that fires, resets or draws random numbers is handled alone.
+Cores are padded to 256 slots, and a word is 64 slots. Integration, leak, firing and the usual floor
+work on whole words. Only a negative reset, or a neuron that draws random numbers, is handled alone.
 A word sleeps while a tick without input would not change it, and a core while all its words do.
+
+A chip does not fit the CPU's cache. So a batch of cores goes through short phases, each a loop
+whose rounds are independent, and the CPU waits for many cache misses at once.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from neuro_hw.jit import inline, kernel
+from neuro_hw.jit import bare, kernel
 from neuro_hw.simulators.truenorth.lanes import (
     LANES,
     add,
@@ -20,6 +23,7 @@ from neuro_hw.simulators.truenorth.lanes import (
     fill,
     load,
     lowest_bit,
+    prefetch,
     store,
     subtract,
     where,
@@ -29,6 +33,7 @@ from neuro_hw.targets.truenorth.image import (
     MAX_DELAY,
     MAX_POTENTIAL,
     MIN_POTENTIAL,
+    NEURONS,
     TYPES,
     WORDS,
     Reset,
@@ -39,24 +44,28 @@ BATCH = 64  # neighbouring cores that one worker takes
 NORMAL, LINEAR = int(Reset.NORMAL), int(Reset.LINEAR)
 LEAK_DRAW, THRESHOLD_DRAW = AXONS, AXONS + 1  # after one random stream for each axon
 
-TALLY = np.dtype([("spikes", np.uint32), ("watch", np.int32)])  # watch is -1 unless it is logged
+# The columns of `Tables.settings`, after one for each type's weights.
+LEAK, THRESHOLD, FLOOR, RESET_VALUE = range(TYPES, TYPES + 4)
+
+# The columns of `Tables.modes`: the neurons of a word that stay at the floor when they pass it,
+# that have leak reversal, that have any stochastic mode, and that have each of two resets.
+CLAMPED, REVERSED, STOCHASTIC, SETS, SUBTRACTS = range(5)
+
+# Counts sit beside what a spike must fetch anyway, so they cost no cache miss of their own.
+# `watch` is negative unless the neuron is logged, and `address` if it sends to no axon.
+SENDER = np.dtype([("spikes", np.uint32), ("watch", np.int32), ("address", np.int32)])
 
 
 class Tables(NamedTuple):
     """An image, laid out for the kernel. No run changes it."""
 
     crossbar: np.ndarray  # (axon slots, WORDS)
-    axon_types: np.ndarray
-    weights: np.ndarray  # (words, TYPES, LANES), 0 where stochastic
-    leak: np.ndarray  # by slot, 0 where the neuron is stochastic
-    threshold: np.ndarray
-    floor: np.ndarray
-    clamped: np.ndarray  # by word, the neurons that stay at the floor when they pass it
-    reversed: np.ndarray  # by word, those with leak reversal
-    stochastic: np.ndarray  # by word, those with any stochastic mode
+    settings: np.ndarray  # by word, where its 64 values start in the pools; equal runs are shared
+    narrow: np.ndarray  # the pool of weights and leaks, which are 0 where they are stochastic
+    wide: np.ndarray  # the pool of thresholds, floors and reset values
+    modes: np.ndarray
     first_neuron: np.ndarray  # by core
     neurons: np.ndarray
-    address: np.ndarray  # by neuron, negative if its spikes go to no axon
     pin_start: np.ndarray
     pin_address: np.ndarray
 
@@ -67,32 +76,29 @@ class State(NamedTuple):
     pending: np.ndarray  # (RING, cores, WORDS): a bit for each axon, so that spikes merge
     due: np.ndarray  # (RING, cores): whether the core has anything to do
     awake: np.ndarray  # by word
-    axon_spikes: np.ndarray  # by slot
-    tally: np.ndarray  # of TALLY, by neuron
+    axons: np.ndarray  # by slot: the spikes so far * TYPES + the axon's type
+    senders: np.ndarray  # of SENDER, by slot
 
 
-@inline
-def _draw(key: int, stream: int) -> int:
-    """32 random bits, by SplitMix64's mixer. Without a state, threads cannot change the result."""
-    bits = np.uint64(key + stream) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return np.int64(bits >> np.uint64(32))  # type: ignore[return-value]
+class Scratch(NamedTuple):
+    """What one worker hands from phase to phase. Indices are unsigned, which saves a test."""
 
+    cores: np.ndarray  # of the batch that are due
+    spans: np.ndarray  # (BATCH, 2): where each core's active axons start and end
+    axons: np.ndarray
+    kinds: np.ndarray  # by active axon
+    rows: np.ndarray
+    singles: np.ndarray  # the slots to handle alone
+    fired: np.ndarray  # slots, and then the addresses to which they send
+    log: np.ndarray  # tick << 32 | watch
 
-@kernel
-def _chance(weight: int, key: int, stream: int) -> int:
-    return (weight > 0) - (weight < 0) if abs(weight) >= _draw(key, stream) & 255 else 0
-
-
-@kernel
-def _leaked(potential: object, leak: object, reverses: int) -> object:
-    result = add(potential, leak)
-    if reverses:
-        zero = fill(0)
-        result = where(reverses & ~differ(potential, zero), zero, result)
-        result = where(reverses & below(potential, zero), subtract(potential, leak), result)
-    return clip(result, fill(MIN_POTENTIAL), fill(MAX_POTENTIAL))
+    @classmethod
+    def allocate(cls, log_size: int) -> "Scratch":
+        most = BATCH * AXONS
+        axons, kinds, singles, fired = np.empty((4, most + 1), np.uint32)
+        cores, spans = np.empty(BATCH, np.uint32), np.empty((BATCH, 2), np.uint32)
+        rows, log = np.empty((most, WORDS), np.int64), np.empty(log_size, np.int64)
+        return cls(cores, spans, axons, kinds, rows, singles, fired, log)
 
 
 @kernel
@@ -106,142 +112,199 @@ def run_ticks(
     seed: int,
     worker: int,
     workers: int,
-    log: np.ndarray,
+    scratch: Scratch,
     margin: int,
 ) -> tuple[int, int, int]:
-    """Run this worker's cores until `stop`, or until `log` has under `margin` places left.
+    """Run this worker's cores until `stop`, or until its log has under `margin` places left.
 
-    Returns the tick reached, the entries logged (tick << 32 | watch) and the words updated.
-    Several workers must run one tick at a time.
+    Returns the tick reached, the entries logged and the cores updated. Several workers must run
+    one tick at a time.
     """
-    crossbar, axon_types, weights, leak, threshold, floor, clamped = tables[:7]
-    reverses, stochastic, first_neuron, neurons, address, pin_start, pin_address = tables[7:]
-    potential, peak, pending, due, awake, axon_spikes, tally = state
-    cores = len(first_neuron)
-    active = np.empty(AXONS, np.int64)
-    fired = np.empty(BATCH * WORDS * LANES, np.int64)
     tick, logged, updated, cursor = start, 0, 0, 0
-
-    while tick < stop and logged + margin <= len(log):
-        now = tick & MAX_DELAY
+    while tick < stop and logged + margin <= len(scratch.log):
         while cursor < len(input_ticks) and input_ticks[cursor] == tick:
             pin = input_pins[cursor]
-            for wire in range(pin_start[pin], pin_start[pin + 1]):
-                if pin_address[wire] // (RING * AXONS * BATCH) % workers == worker:
-                    _send(pending, due, tick, pin_address[wire])
+            for wire in range(tables.pin_start[pin], tables.pin_start[pin + 1]):
+                address = tables.pin_address[wire]
+                if workers == 1 or address // (RING * AXONS * BATCH) % workers == worker:
+                    _send(state, tick, address)
             cursor += 1
-
-        for batch in range(worker * BATCH, cores, workers * BATCH):
-            spikes = 0
-            for core in range(batch, min(batch + BATCH, cores)):
-                if not due[now, core]:
-                    continue
-                due[now, core] = False
-                count = 0
-                for part in range(WORDS):
-                    bits = pending[now, core, part]
-                    pending[now, core, part] = 0
-                    while bits:
-                        axon = core * AXONS + part * LANES + lowest_bit(bits)
-                        bits &= bits - 1
-                        active[count] = axon
-                        axon_spikes[axon] += 1
-                        count += 1
-
-                for part in range(WORDS):
-                    word = core * WORDS + part
-                    touched = 0
-                    for each in range(count):
-                        touched |= crossbar[active[each], part]
-                    if not touched and not awake[word]:
-                        continue
-                    updated += 1
-                    slot = word * LANES
-                    level = load(potential, slot)
-                    for each in range(count):
-                        axon = active[each]
-                        weight = load(weights, (word * TYPES + axon_types[axon]) * LANES)
-                        level = where(crossbar[axon, part], add(level, weight), level)
-                    leaks, high, low = load(leak, slot), load(threshold, slot), load(floor, slot)
-                    level = _leaked(level, leaks, reverses[word])
-                    if len(peak):
-                        store(peak, slot, level)
-                    under = below(level, low)
-                    alone = ~below(level, high) | under & ~clamped[word] | stochastic[word]
-                    level = where(under & clamped[word], low, level)
-                    store(potential, slot, level)
-
-                    while alone:
-                        lane = lowest_bit(alone)
-                        alone &= alone - 1
-                        number = first_neuron[core] + part * LANES + lane
-                        neuron = neurons[number]
-                        value, noise = np.int64(potential[slot + lane]), 0
-                        if stochastic[word] >> lane & 1:
-                            key = seed + (tick << 34) + (number << 9)
-                            for each in range(count):
-                                axon = active[each]
-                                kind = axon_types[axon]
-                                joined = crossbar[axon, part] >> lane & 1
-                                if joined and neuron["stochastic_weights"][kind]:
-                                    value += _chance(neuron["weights"][kind], key, axon % AXONS)
-                            value, noise = _drift(neuron, value, key)
-                        potential[slot + lane], fires = _compare(neuron, value, noise)
-                        fired[spikes] = number
-                        spikes += fires
-                        level = where(1 << lane, fill(potential[slot + lane]), level)
-
-                    ahead = _leaked(level, leaks, reverses[word])
-                    under = below(ahead, low)
-                    moves = differ(where(under & clamped[word], low, ahead), level)
-                    moves |= ~below(ahead, high) | under & ~clamped[word] | stochastic[word]
-                    awake[word] = moves != 0
-                    if moves:
-                        due[(tick + 1) & MAX_DELAY, core] = True
-
-            # Apart from the loop above, so that the cache misses of many spikes overlap.
+        for batch in range(worker * BATCH, len(tables.first_neuron), workers * BATCH):
+            cores = _receive(tables, state, scratch, batch, tick)
+            updated += cores
+            singles, spikes = _update_words(tables, state, scratch, cores, tick)
+            for each in range(singles):
+                slot = scratch.singles[each]
+                scratch.fired[spikes] = slot
+                spikes += _update_alone(tables, state, scratch, slot, tick, seed)
             for each in range(spikes):
-                number = fired[each]
-                tally[number]["spikes"] += 1
-                if tally[number]["watch"] >= 0:
-                    log[logged] = tick << 32 | tally[number]["watch"]
+                sender = state.senders[scratch.fired[each]]
+                sender["spikes"] += 1
+                if sender["watch"] >= 0:
+                    scratch.log[logged] = tick << 32 | sender["watch"]
                     logged += 1
-                if address[number] >= 0:
-                    _send(pending, due, tick, address[number])
+                scratch.fired[each] = sender["address"] + 1
+                prefetch(state.pending, _word_of(state, tick, max(sender["address"], 0)))
+            for each in range(spikes):
+                if scratch.fired[each]:
+                    _send(state, tick, scratch.fired[each] - 1)
         tick += 1
     return tick, logged, updated
 
 
-@inline
-def _send(pending: np.ndarray, due: np.ndarray, tick: int, address: int) -> None:
-    when, axon = (tick + address) & MAX_DELAY, address // RING
-    atomic_or(pending, when * due.shape[1] * WORDS + axon // LANES, 1 << (axon & LANES - 1))
-    due[when, axon // AXONS] = True
+@bare
+def _word_of(state: State, tick: int, address: int) -> int:
+    return ((tick + address) & MAX_DELAY) * state.due.shape[1] * WORDS + address // (RING * LANES)
 
 
-@kernel
-def _drift(neuron: np.void, value: int, key: int) -> tuple[int, int]:
-    """A stochastic neuron's potential after its leak, and this tick's rise of its thresholds."""
-    leak = np.int64(neuron["leak"])
-    if neuron["stochastic_leak"]:
-        leak = _chance(leak, key, LEAK_DRAW)  # type: ignore[assignment,arg-type]
-    if neuron["leak_reversal"]:
-        leak *= (value > 0) - (value < 0)
-    noise = _draw(key, THRESHOLD_DRAW) & neuron["threshold_mask"]
-    return min(max(value + leak, MIN_POTENTIAL), MAX_POTENTIAL), noise  # type: ignore[return-value]
+@bare
+def _send(state: State, tick: int, address: int) -> None:
+    atomic_or(state.pending, _word_of(state, tick, address), 1 << (address // RING & LANES - 1))
+    state.due[(tick + address) & MAX_DELAY, address // (RING * AXONS)] = True
 
 
-@kernel
-def _compare(neuron: np.void, value: int, noise: int) -> tuple[int, bool]:
-    """The potential after the thresholds have acted, and whether the neuron fires."""
+@bare
+def _receive(tables: Tables, state: State, scratch: Scratch, batch: int, tick: int) -> int:
+    """List the batch's due cores, fetch the rows of their active axons, and count the cores."""
+    now, cores, count = tick & MAX_DELAY, 0, 0
+    for core in range(batch, min(batch + BATCH, len(tables.first_neuron))):
+        scratch.cores[cores] = core
+        cores += state.due[now, core]
+    for each in range(cores):
+        core = scratch.cores[each]
+        state.due[now, core] = False
+        scratch.spans[core % BATCH, 0] = count
+        for part in range(WORDS):
+            bits = state.pending[now, core, part]
+            state.pending[now, core, part] = 0
+            while bits:
+                axon = core * AXONS + part * LANES + lowest_bit(bits)
+                bits &= bits - 1
+                prefetch(tables.crossbar, axon * WORDS)
+                prefetch(state.axons, axon)
+                scratch.axons[count] = axon
+                count += 1
+        scratch.spans[core % BATCH, 1] = count
+    for each in range(count):
+        axon = scratch.axons[each]
+        scratch.kinds[each] = state.axons[axon] % TYPES
+        state.axons[axon] += TYPES
+        for part in range(WORDS):
+            scratch.rows[each, part] = tables.crossbar[axon, part]
+    return cores
+
+
+@bare
+def _update_words(
+    tables: Tables, state: State, scratch: Scratch, cores: int, tick: int
+) -> tuple[int, int]:
+    """List and count the neurons that must be finished alone, and those that fired."""
+    singles = spikes = 0
+    for place in range(cores):
+        core = scratch.cores[place]
+        first, last = scratch.spans[core % BATCH, 0], scratch.spans[core % BATCH, 1]
+        for part in range(WORDS):
+            word = core * WORDS + part
+            if not state.awake[word]:
+                touched = 0
+                for each in range(first, last):
+                    touched |= scratch.rows[each, part]
+                if not touched:
+                    continue
+            slot = word * LANES
+            level = load(state.potential, slot)
+            for each in range(first, last):
+                weight = load(tables.narrow, tables.settings[word, scratch.kinds[each]])
+                level = where(scratch.rows[each, part], add(level, weight), level)
+            leak = load(tables.narrow, tables.settings[word, LEAK])
+            high = load(tables.wide, tables.settings[word, THRESHOLD])
+            low = load(tables.wide, tables.settings[word, FLOOR])
+            clamped, reverses = tables.modes[word, CLAMPED], tables.modes[word, REVERSED]
+            level = clip(_leaked(level, leak, reverses), fill(MIN_POTENTIAL), fill(MAX_POTENTIAL))
+            if len(state.peak):
+                store(state.peak, slot, level)
+            under = below(level, low)
+            alone = under & ~clamped | tables.modes[word, STOCHASTIC]
+            fires = ~below(level, high) & ~alone
+            reset_value = load(tables.wide, tables.settings[word, RESET_VALUE])
+            level = where(fires & tables.modes[word, SETS], reset_value, level)
+            level = where(fires & tables.modes[word, SUBTRACTS], subtract(level, high), level)
+            level = where(under & clamped, low, level)
+            store(state.potential, slot, level)
+
+            ahead = _leaked(level, leak, reverses)
+            under = below(ahead, low)
+            moves = differ(where(under & clamped, low, ahead), level)
+            moves |= ~below(ahead, high) | under & ~clamped | alone
+            state.awake[word] = moves != 0
+            if moves:
+                state.due[(tick + 1) & MAX_DELAY, core] = True
+            while fires:
+                scratch.fired[spikes] = slot + lowest_bit(fires)
+                prefetch(state.senders, scratch.fired[spikes])
+                fires &= fires - 1
+                spikes += 1
+            while alone:
+                scratch.singles[singles] = slot + lowest_bit(alone)
+                alone &= alone - 1
+                singles += 1
+    return singles, spikes
+
+
+@bare
+def _update_alone(
+    tables: Tables, state: State, scratch: Scratch, slot: int, tick: int, seed: int
+) -> bool:
+    """Add what is left to chance, apply the thresholds, and say whether the neuron fires."""
+    core, word, lane = slot // NEURONS, slot // LANES, slot % LANES
+    neuron = tables.neurons[tables.first_neuron[core] + slot % NEURONS]
+    value, noise = state.potential[slot], 0
+    if tables.modes[word, STOCHASTIC] >> lane & 1:
+        key = seed + (tick << 34) + (slot << 9)
+        for each in range(scratch.spans[core % BATCH, 0], scratch.spans[core % BATCH, 1]):
+            kind = scratch.kinds[each]
+            if scratch.rows[each, word % WORDS] >> lane & 1 and neuron["stochastic_weights"][kind]:
+                value += _chance(neuron["weights"][kind], key, scratch.axons[each] % AXONS)
+        leak = neuron["leak"]
+        if neuron["stochastic_leak"]:
+            leak = _chance(leak, key, LEAK_DRAW)
+        if neuron["leak_reversal"]:
+            leak *= (value > 0) - (value < 0)
+        value = min(max(value + leak, MIN_POTENTIAL), MAX_POTENTIAL)
+        noise = _draw(key, THRESHOLD_DRAW) & neuron["threshold_mask"]
+
     high, low = neuron["threshold"] + noise, -neuron["negative_threshold"]
-    mode = neuron["reset"]
-    if value >= high:
-        return neuron["reset_value"] if mode == NORMAL else value - high * (mode == LINEAR), True
-    if neuron["saturate"]:
-        return max(value, low), False
-    if value < low - noise:
-        value = (
-            -neuron["reset_value"] if mode == NORMAL else value - (low - noise) * (mode == LINEAR)
-        )
-    return value, False
+    fires = value >= high
+    if not fires and neuron["saturate"]:
+        value = max(value, low)
+    elif fires or value < low - noise:
+        if neuron["reset"] == NORMAL:
+            value = neuron["reset_value"] if fires else -neuron["reset_value"]
+        elif neuron["reset"] == LINEAR:
+            value -= high if fires else low - noise
+    state.potential[slot] = value
+    return fires
+
+
+@bare
+def _leaked(potential: Any, leak: Any, reverses: int) -> Any:
+    result = add(potential, leak)
+    if reverses:
+        zero = fill(0)
+        result = where(reverses & ~differ(potential, zero), zero, result)
+        result = where(reverses & below(potential, zero), subtract(potential, leak), result)
+    return result
+
+
+@bare
+def _draw(key: int, stream: int) -> int:
+    """32 random bits, by SplitMix64's mixer. Without a state, threads cannot change the result."""
+    bits = np.uint64(key + stream) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.int64(bits >> np.uint64(32))  # type: ignore[return-value]
+
+
+@bare
+def _chance(weight: int, key: int, stream: int) -> int:
+    return (weight > 0) - (weight < 0) if abs(weight) >= _draw(key, stream) & 255 else 0
