@@ -28,7 +28,9 @@ def assemble(
     for each in program.populations:
         layer, fixed = layers[each.name], constants[each.name]
         arrays = layer.du, layer.dv, fixed.bias_mant, fixed.bias_exp, layer.scale.vth
-        builder.layers[each.name] = Group(each.name, each.shape, *map(np.int32, arrays))
+        builder.layers[each.name] = Group(
+            each.name, each.shape, *(a.astype(np.int32) for a in arrays)
+        )
     for each in program.populations:
         for edge, weights in zip(program.into(each.name), layers[each.name].weights, strict=True):
             builder.connect(edge.source, each.name, weights, transit(edge, lags))
@@ -94,7 +96,9 @@ class _Builder:
             if label not in self._helpers:
                 relay = self._add_helper(label, self.layers[source].shape, bias=0)
                 ones = identity(self.layers[source])
-                self.connect(last, relay, ones.with_values(np.int64(ones.values)), self._reach)
+                self.connect(
+                    last, relay, ones.with_values(ones.values.astype(np.int64)), self._reach
+                )
             last = self._helpers[label]
         for mantissas, exponent in split_weights(weights.values, self._top):
             part = without_zeros(weights.with_values(mantissas.astype(np.int32)))

@@ -59,7 +59,8 @@ def round_decays(population: Population) -> tuple[np.ndarray, np.ndarray]:
     """The nearest du and dv. The current always leaks a little, and the voltage never all."""
     du = np.round((1 - population.current_retention) * DECAY_UNIT) - 1
     dv = np.round((1 - population.voltage_retention) * DECAY_UNIT)
-    return tuple(np.clip(each, 0, DECAY_UNIT - 1).astype(np.int32) for each in (du, dv))  # type: ignore[return-value]
+    top = DECAY_UNIT - 1
+    return np.clip(du, 0, top).astype(np.int32), np.clip(dv, 0, top).astype(np.int32)
 
 
 def retentions(du: np.ndarray, dv: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -176,3 +176,15 @@ def test_all_that_the_chip_lacks_is_reported_at_once():
 def test_a_wrong_setting_names_the_choices():
     with pytest.raises(InputError, match="Use 8"):
         nh.compile(recurrent(), "loihi", weight_bits=9)
+
+
+@pytest.mark.parametrize("threshold", [None, 0.05])
+def test_a_constant_input_alone_fits_the_range(threshold):
+    layers = [
+        neurons("a", 1, threshold, keep=keep, biases=[(0, -0.4841)]) for keep in (1e-3, 0.6, 0.9)
+    ]
+    for layer in layers:
+        program = network(1, [layer], [])
+        found, expected = (run(program, each, np.zeros((60, 1))) for each in ("loihi", "native"))
+        voltages = (each["a:voltage"].dense() for each in (found, expected))
+        np.testing.assert_allclose(*voltages, rtol=0.01)

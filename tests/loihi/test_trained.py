@@ -1,6 +1,7 @@
 """The NIR paper's trained networks, with default settings."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from loihi_programs import f1
 
@@ -51,6 +52,15 @@ def test_the_braille_network_keeps_its_spikes_and_classes(data, calibrated):
 def test_the_braille_network_that_subtracts_keeps_its_classes(data):
     path = data / "nir" / "braille_subtract.nir"
     assert agreement(path, braille_copies(data, 50), "subtract")[1] >= 0.9
+
+
+@pytest.mark.parametrize(("reset", "least"), [("value", 49), ("subtract", 47)])
+def test_the_cnn_reads_the_digits(data, reset, least):
+    labels = pd.read_csv(data / "nmnist" / "labels.csv")
+    samples = [nh.read_events(data / "nmnist" / name, size=(34, 34)) for name in labels.file]
+    with nh.compile(data / "nir" / "cnn_sinabs.nir", "loihi", dt=1, reset=reset) as model:
+        results = model.run_batch(samples, steps=300)
+    assert (np.array([winner(each) for each in results]) == labels.label).sum() >= least
 
 
 @pytest.mark.parametrize("chip", ["loihi1", "loihi2"])
