@@ -62,7 +62,7 @@ def _suite(names: list[str], shared: options.Shared) -> bool:
     outcomes = {
         name: run_suite(name, chip=shared.chip, **settings) for name in names or _installed()
     }
-    rows = [[case, *(each[case].status for each in outcomes.values())] for case in CASES]
+    rows = [[case, *(each[case].label for each in outcomes.values())] for case in CASES]
     terminal.table(["case", *outcomes], rows)
     for name, found in outcomes.items():
         _summarise(name, found)
@@ -73,8 +73,8 @@ def _summarise(backend: str, outcomes: "dict[str, Outcome]") -> None:
     counts = Counter(each.status for each in outcomes.values())
     terminal.say(f"\n{backend}: {', '.join(f'{n} {status}' for status, n in counts.most_common())}")
     for case, outcome in outcomes.items():
-        if outcome.status != "passed":
-            terminal.say(f"  {case} ({outcome.status}): {outcome.detail}")
+        if outcome.detail:
+            terminal.say(f"  {case} ({outcome.label}): {outcome.detail}")
 
 
 def _network(job: Job, names: list[str]) -> bool:

@@ -51,7 +51,11 @@ class Outcome:
     """Only "passed" means that the backend itself gave the right answer."""
 
     status: Status
-    detail: str = ""
+    detail: str = ""  # for a pass, any approximation that happened not to change the answer
+
+    @property
+    def label(self) -> str:
+        return "passed*" if self.status == "passed" and self.detail else self.status
 
 
 def collector(topic: str, cases: list[Case]) -> Callable[[Callable[[], Trial]], Case]:
@@ -112,7 +116,7 @@ def _judge(trial: Trial, model: Model) -> Outcome:
         return Outcome("approximated", " ".join([difference, *engine.notes]))
     if engine.hosted:
         return Outcome("hosted", f"{', '.join(map(repr, engine.hosted))} ran on the host.")
-    return Outcome("passed")
+    return Outcome("passed", "" if engine.exact else " ".join(engine.notes))
 
 
 def _first_difference(expect: Mapping[str, np.ndarray], result: Result) -> str | None:

@@ -8,6 +8,7 @@ from interpreter import Interpreter, unnest
 from random_graphs import examples, grow, shuffled
 
 import neuro_hw as nh
+from neuro_hw.conformance.divergence import first_divergence
 
 FULL = 1000
 
@@ -97,3 +98,16 @@ def test_the_graphs_cover_every_node_type_and_feature():
     public = {each for each in vars(nir).values() if isinstance(each, type)}
     assert {each for each in public if issubclass(each, nir.NIRNode)} - kinds == {nir.NIRNode}
     assert seen == {"self loop", "long loop", "mixed delays"}
+
+
+def test_native_agrees_with_norse_on_graphs_too_large_for_the_interpreter(thorough):
+    pytest.importorskip("norse")
+    for seed in range(150 if thorough else 6):
+        reset = ["value", "value", "subtract", "subtract-late"][seed % 4]
+        example = grow(seed, 1 + seed % 3, seed % 5, binary=False, reset=reset, large=True)
+        with (
+            nh.compile(example.graph, "norse", dt=example.dt, reset=reset) as reference,
+            nh.compile(example.graph, dt=example.dt, reset=reset) as native,
+        ):
+            found = first_divergence(reference, native, example.inputs)
+        assert found is None or found.kind == "tie", f"{example}: {found}"

@@ -8,8 +8,6 @@ import numpy as np
 from hypothesis import strategies as st
 from interpreter import NEURONS, stateless
 
-STEPS = 14
-
 
 @dataclass
 class Example:
@@ -25,10 +23,13 @@ class Example:
 
 
 class Grower:
-    """Grows one graph. With `binary`, all numbers are multiples of a power of two."""
+    """Grows one graph. With `binary`, all numbers are multiples of a power of two.
 
-    def __init__(self, rng, dt, binary):
-        self.rng, self.dt, self.binary = rng, dt, binary
+    A `large` one has layers wider than a vector register, and long, patchy input with pauses.
+    """
+
+    def __init__(self, rng, dt, binary, large):
+        self.rng, self.dt, self.binary, self.large = rng, dt, binary, large
         self.nodes, self.edges, self.shapes = {}, [], {}
 
     def pick(self, options):
@@ -102,7 +103,7 @@ class Grower:
     def conv(self, shape, channels=None):
         """With `channels`, a convolution that keeps the size."""
         size, keep = np.array(shape[1:]), channels is not None
-        channels = channels or self.pick([1, 2, 4])
+        channels = channels or self.pick([1, 3, 8, 11, 16] if self.large else [1, 2, 4])
         groups = self.pick([1, math.gcd(shape[0], channels)])
         kernel, dilation, stride = (self.rng.integers(1, top, len(size)) for top in (4, 3, 3))
         missing = np.maximum(dilation * (kernel - 1) + 1 - size, 0)
@@ -129,7 +130,9 @@ class Grower:
     def transform(self, shape):
         makers = [lambda: nir.Scale(self.parameter(shape, -1, 2)), lambda: self.delay(shape)]
         if len(shape) == 1:
-            makers += [lambda: self.dense(shape[0], self.pick(range(1, 6)))] * 3
+            makers += [
+                lambda: self.dense(shape[0], self.pick(range(1, 90 if self.large else 6)))
+            ] * 3
         else:
             makers += [lambda: self.conv(shape)] * 2 + [lambda: nir.Flatten(np.array(shape), 0)]
         if len(shape) == 3:
@@ -138,7 +141,7 @@ class Grower:
         return self.pick(makers)()
 
     def nested(self, shape, depth):
-        inner = Grower(self.rng, self.dt, self.binary)
+        inner = Grower(self.rng, self.dt, self.binary, self.large)
         entry = inner.add(nir.Input(np.array(shape)), shape)
         cell = inner.after(entry, inner.cell(shape, depth + 1))
         inner.link(cell, cell)
@@ -152,6 +155,8 @@ class Grower:
         """Join two nodes, in any direction, through whatever makes their shapes fit."""
         have, want = self.shapes[source], self.shapes[target]
         if len(want) == 1:
+            if math.prod(have) * want[0] > 1e6:
+                return
             if len(have) > 1:
                 source = self.after(source, nir.Flatten(np.array(have), 0))
             if have != want or self.chance(0.8):
@@ -166,14 +171,20 @@ class Grower:
             self.edges.append((source, target))
 
     def signal(self, shape):
-        spikes = self.rng.random((STEPS, *shape)) < 0.4
+        rate = np.full((14, *shape), 0.4)
+        if self.large:
+            bursts = self.rng.choice([0, 0, 0.002, 0.3], 12).repeat(10)
+            rate = np.multiply.outer(bursts, self.rng.random(shape) < self.pick([0.05, 1]))
+        spikes = self.rng.random(rate.shape) < rate
         return spikes * self.numbers(spikes.shape, -1, 2) if self.chance(0.25) else spikes
 
 
-def grow(seed, layers, links, binary, reset):
+def grow(seed, layers, links, binary, reset, large=False):
     rng = np.random.default_rng(seed)
-    grower = Grower(rng, dt=rng.choice([1, 0.5] if binary else [1, 1e-3]).item(), binary=binary)
+    grower = Grower(rng, rng.choice([1, 0.5] if binary else [1, 1e-3]).item(), binary, large)
     shapes = [(1,), (3,), (4,), (2, 5), (1, 4, 4), (2, 4, 5), (2, 5, 3)]
+    if large:
+        shapes = [(70,), (3, 40), (1, 30, 37), (2, 19, 21), (9, 8, 13)]
     inputs, cells = {}, []
     for _ in range(grower.pick([1, 1, 2])):
         shape = grower.pick(shapes)

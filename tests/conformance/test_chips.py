@@ -1,0 +1,18 @@
+"""The conformance cases on the chips' backends."""
+
+import pytest
+
+from neuro_hw.conformance.suite import run_suite
+
+
+@pytest.mark.parametrize(
+    "backend", ["loihi", "truenorth", pytest.param("lava", marks=pytest.mark.thorough)]
+)
+def test_a_chip_fails_no_case_and_says_what_it_cannot_do(backend):
+    outcomes = run_suite(backend)
+    assert {name: each.detail for name, each in outcomes.items() if each.status == "failed"} == {}
+    for name in ("delay-per-element", "loop-through-a-convolution", "large-bias", "if-spikes"):
+        assert outcomes[name].status == "passed", name
+    assert outcomes["if-constant-input"].status == "hosted"
+    assert outcomes["graded-edge"].status == "unsupported"
+    assert "smooth -> weight -> neuron" in outcomes["graded-edge"].detail
