@@ -107,7 +107,7 @@ class Cost:
 
     @property
     def dynamic_energy(self) -> float:
-        return float(sum(each.sum() for each in self._dynamic_rows().values()))
+        return float(np.concatenate(list(self._dynamic_rows().values())).sum())
 
     @property
     def energy(self) -> float:

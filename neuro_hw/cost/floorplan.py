@@ -12,8 +12,10 @@ import scipy.sparse as sp
 
 from neuro_hw.cost.chip import Chip
 
-HOST = -1
 BACKLOG_SCALE = 64  # backlogs are fractions, kept as whole numbers of this many parts
+TOTALS = ("synaptic_events", "spikes", "messages", "hops_x", "hops_y")
+TIMES = ("update", "spike", "message", "receive", "synapse", "hop_x", "hop_y")
+_HOST = -1
 
 
 class Wiring(NamedTuple):
@@ -23,21 +25,12 @@ class Wiring(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Routes:
-    """One source's neurons. Those with the same core and the same fan-out share a route."""
-
-    route_of: np.ndarray  # by neuron
-    home: np.ndarray  # by route: the sender's row of the floorplan, or HOST
-    by_row: sp.csr_array  # (routes, rows): synapses
-    by_core: sp.csr_array  # (routes, cores): synapses, with one entry for each message
-    hops: np.ndarray  # (routes, 2): along x and y, summed over the messages
-    farthest: np.ndarray  # (routes, 2): the hops of the message that goes farthest
-    backlog: np.ndarray  # (routes, 2): messages and synapses, each over the links of its path
-
-
-@dataclass(frozen=True, eq=False)
 class Floorplan:
-    """Rows are layers' shares of cores, as in `Usage`."""
+    """Rows are layers' shares of cores, as in `Usage`.
+
+    Neurons of one layer and core that fan out alike share a route, so a convolution over a million
+    neurons needs two bytes for each, and tables that stay in the CPU's cache.
+    """
 
     chip: Chip
     tiles: np.ndarray
@@ -45,31 +38,13 @@ class Floorplan:
     core: np.ndarray
     layer: np.ndarray
     neurons: np.ndarray
-    routes: Mapping[str, Routes]
-
-    @cached_property
-    def tiles_used(self) -> int:
-        return len(np.unique(self.tiles, axis=0))
-
-    @cached_property
-    def tables(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """By source, for the meter's kernel: each neuron's route, the routes and their messages.
-
-        A route is its first and last message, its sender's core (the host's is past the last),
-        its farthest trip as `hops << 16 | hops along y`, and its backlog. A message is a core and
-        its synapses.
-        """
-        sender = np.append(self.core, len(self.tiles))
-        tables = {}
-        for name, each in self.routes.items():
-            bounds = each.by_core.indptr
-            trip = each.farthest.sum(axis=1) << 16 | each.farthest[:, 1]
-            routes = np.column_stack(
-                [bounds[:-1], bounds[1:], sender[each.home], trip, each.backlog]
-            )
-            messages = np.column_stack([each.by_core.indices, each.by_core.data])
-            tables[name] = each.route_of, routes.astype(np.uint32), messages.astype(np.uint32)
-        return tables
+    route_of: Mapping[str, np.ndarray]  # by source and neuron
+    # By route: its first message, its number of messages, its sender's core (the host's is past the
+    # last), its farthest trip as `hops << 16 | hops along y`, and its backlog: its messages and its
+    # synapses, each divided by the links of the message's path.
+    routes: np.ndarray
+    messages: np.ndarray  # a core, and the synapses there
+    totals: sp.csr_array  # (TOTALS × rows, routes): what one spike adds
 
     @classmethod
     def build(
@@ -91,19 +66,45 @@ class Floorplan:
         rows = np.cumsum(census > 0).reshape(census.shape) - 1
         row_at = dict(zip(core_of, rows, strict=True))
 
-        fan_outs = {
-            name: sp.csr_array((np.size(cores), len(core)), dtype=np.int64)
-            for name, cores in core_of.items()
-        }
+        def unwired(neurons: int) -> sp.csr_array:
+            return sp.csr_array((neurons, len(core)), dtype=np.int64)
+
+        fan_outs = {name: unwired(np.size(cores)) for name, cores in core_of.items()}
         for source, target, synapses in wiring:
             part = _relabel(sp.csr_array(synapses), row_at[target], len(core))
             fan_outs[source] = fan_outs[source] + part if source in fan_outs else part
-        routes = {}
+
+        route_of, by_row, homes = {}, [unwired(0)], [np.zeros(0, np.int64)]
         for name, fan_out in fan_outs.items():
             on_chip = name in core_of
-            home = row_at[name][core_of[name]].ravel() if on_chip else np.array(HOST)
-            routes[name] = _routes(fan_out, np.broadcast_to(home, fan_out.shape[0]), core, tiles)
-        return cls(chip, tiles, tuple(core_of), core, layer, census[layer, core], routes)
+            home = (
+                row_at[name][core_of[name]].ravel() if on_chip else np.full(fan_out.shape[0], _HOST)
+            )
+            first, route_of[name] = _alike(fan_out, home, sum(map(len, homes)))
+            by_row.append(fan_out[first])
+            homes.append(home[first])
+        if sum(map(len, homes)) <= 2**16:
+            route_of = {name: each.astype(np.uint16) for name, each in route_of.items()}
+        tables = _tables(sp.vstack(by_row, "csr"), np.concatenate(homes), core, tiles)
+        return cls(chip, tiles, tuple(core_of), core, layer, census[layer, core], route_of, *tables)
+
+    @cached_property
+    def neurons_by_core(self) -> np.ndarray:
+        return np.bincount(self.core, self.neurons, len(self.tiles)).astype(np.float64)
+
+    @cached_property
+    def times(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct sets of TIMES among the chip's readings, and the set of each reading."""
+        table = [[each[f"{name}_time"] for name in TIMES] for each in self.chip.costs]
+        distinct, chosen = np.unique(table, axis=0, return_inverse=True)
+        return np.ascontiguousarray(distinct), chosen.ravel()
+
+    @cached_property
+    def barriers(self) -> np.ndarray:
+        """Seconds a step, for each reading."""
+        used = len(np.unique(self.tiles, axis=0))
+        curves = (np.transpose(each["barrier_time"]) for each in self.chip.costs)
+        return np.array([np.interp(used, tiles, seconds) for tiles, seconds in curves])
 
 
 def _relabel(matrix: sp.csr_array, column: np.ndarray, columns: int) -> sp.csr_array:
@@ -115,32 +116,43 @@ def _relabel(matrix: sp.csr_array, column: np.ndarray, columns: int) -> sp.csr_a
     return moved
 
 
-def _routes(fan_out: sp.csr_array, home: np.ndarray, core: np.ndarray, tiles: np.ndarray) -> Routes:
-    first, route_of = _alike(fan_out, home)
-    by_row, home = fan_out[first], home[first]
-    by_core = _relabel(by_row, core, len(tiles))
-    route = np.repeat(np.arange(len(first)), np.diff(by_core.indptr))
-    sender = home[route]
-    distance = np.abs(tiles[by_core.indices] - tiles[core[sender]]) * (sender != HOST)[:, None]
-    hops = np.stack([np.bincount(route, axis, len(first)) for axis in distance.T], axis=1)
-    farthest = np.zeros((len(first), 2), np.int64)
-    sending = np.flatnonzero(np.diff(by_core.indptr))
-    longest_last = np.lexsort((distance.sum(axis=1), route))
-    farthest[sending] = distance[longest_last[by_core.indptr[sending + 1] - 1]]
-    # A path is its hops, the link out of the sender and the link into the receiver.
-    share = BACKLOG_SCALE / (distance.sum(axis=1) + 2) * (sender != HOST)
-    backlog = [np.bincount(route, each, len(first)) for each in (share, share * by_core.data)]
-    return Routes(
-        *(route_of, home, by_row, by_core, hops.astype(np.int64), farthest),
-        np.rint(np.stack(backlog, axis=1)).astype(np.int64),
-    )
-
-
-def _alike(fan_out: sp.csr_array, home: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _alike(fan_out: sp.csr_array, home: np.ndarray, offset: int) -> tuple[np.ndarray, np.ndarray]:
     """Group neurons by a 64-bit fingerprint: one neuron of each group, and each neuron's group."""
     keys = np.random.default_rng(0).integers(2**64, size=(2, fan_out.shape[1] + 1), dtype=np.uint64)
     prints = fan_out.astype(np.uint64) @ keys[0, 1:] + keys[1][home]
     # Neighbours are mostly alike, so only the first of each stretch needs sorting.
     starts = np.flatnonzero(np.append(True, prints[1:] != prints[:-1]))
     _, first, group = np.unique(prints[starts], return_index=True, return_inverse=True)
-    return starts[first], np.repeat(group.astype(np.uint32), np.diff(starts, append=len(prints)))
+    # Numbered in the neurons' order, so that a step's spikes walk the tables forwards.
+    order = np.argsort(first)
+    group = (offset + np.argsort(order)[group]).astype(np.uint32)
+    return starts[first[order]], np.repeat(group, np.diff(starts, append=len(prints)))
+
+
+def _tables(
+    by_row: sp.csr_array, home: np.ndarray, core: np.ndarray, tiles: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, sp.csr_array]:
+    """From each route's synapses by row, and its sender's row."""
+    by_core = _relabel(by_row, core, len(tiles))
+    first, sent = by_core.indptr[:-1], np.diff(by_core.indptr)
+    sender, on_chip = np.append(core, len(tiles))[home], np.repeat(home != _HOST, sent)
+    origin = np.repeat(np.minimum(sender, len(tiles) - 1), sent)
+    hops_x, hops_y = (np.abs(each[by_core.indices] - each[origin]) * on_chip for each in tiles.T)
+
+    def each_route(reduction: np.ufunc, by_message: np.ndarray) -> np.ndarray:
+        reduced = np.zeros(len(home), np.int64)
+        reduced[sent > 0] = np.rint(reduction.reduceat(by_message, first[sent > 0]))
+        return reduced
+
+    farthest = each_route(np.maximum, (hops_x + hops_y) << 16 | hops_y)
+    # A path is its hops, the link out of the sender and the link into the receiver.
+    share = BACKLOG_SCALE / (hops_x + hops_y + 2) * on_chip
+    backlog = each_route(np.add, share), each_route(np.add, share * by_core.data)
+    routes = np.column_stack([first, sent, sender, farthest, *backlog]).astype(np.uint32)
+    messages = np.column_stack([by_core.indices, by_core.data]).astype(np.uint32)
+
+    (own,) = np.nonzero(home != _HOST)
+    charges = np.ones_like(sent), sent, each_route(np.add, hops_x), each_route(np.add, hops_y)
+    shape = len(core), len(home)
+    senders = [sp.csr_array((each[own], (home[own], own)), shape, np.int64) for each in charges]
+    return routes, messages, sp.vstack([by_row.T, *senders], "csr")

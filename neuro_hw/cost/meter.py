@@ -13,16 +13,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from neuro_hw.cost.floorplan import BACKLOG_SCALE, HOST, Floorplan, Wiring
+from neuro_hw.cost.floorplan import BACKLOG_SCALE, TOTALS, Floorplan, Wiring
 from neuro_hw.cost.usage import Usage
 from neuro_hw.jit import kernel
-from neuro_hw.signals import Signal, Spikes
+from neuro_hw.signals import PackedSpikes, Signal, Spikes
 
 __all__ = ["Floorplan", "Meter", "Wiring"]
 
 # Loads are gathered for a window of steps at a time, small enough to stay in the CPU's cache.
-_WINDOW_CELLS = 2**14
-_TIMES = ("update", "spike", "message", "receive", "synapse", "hop_x", "hop_y")
+_WINDOW_CELLS = 2**13
 # A core's load is three words, each holding two counts, so that a message costs one addition.
 _SENT, _RECEIVED, _BACKLOG = 0, 1, 2
 _HALF, _LOW = 32, 2**32 - 1
@@ -34,101 +33,96 @@ class Meter:
     def __init__(self, plan: Floorplan) -> None:
         self._plan = plan
         self._steps = 0
-        self._tables = plan.tables
-        self._fired = {
-            name: np.zeros(len(each.home), np.int64) for name, each in plan.routes.items()
-        }
-        cores = len(plan.tiles)
-        self._neurons = np.bincount(plan.core, plan.neurons, cores)
-        self._times = np.array([[each[f"{t}_time"] for t in _TIMES] for each in plan.chip.costs])
-        self._timing = np.zeros((len(self._times), 4))
-        self._window = max(_WINDOW_CELLS // (cores + 1), 1)
-        self._load = np.zeros((0, cores + 1, 3), np.int64)
-        self._farthest = np.zeros(self._window, np.int64)
+        self._fired = np.zeros(len(plan.routes), np.int64)
+        self._scratch = tuple(np.zeros((2, len(plan.routes) + 1), np.uint32))
+        self._timing = np.zeros((len(plan.times[0]), 4))
 
     def feed(self, signals: Mapping[str, Signal], steps: int) -> None:
         """The next `steps` of every source, in the chip's time. A value other than 0 is a spike."""
-        window = min(self._window, steps)
-        if len(self._load) < window:
-            self._load = np.zeros((window, *self._load.shape[1:]), np.int64)
-        sources = []
-        for name, tables in self._tables.items():
-            signal = signals[name]
-            spikes = signal if isinstance(signal, Spikes) else Spikes.from_dense(signal.values)
-            if spikes.count:
-                sources.append((spikes.step, spikes.index, *tables, self._fired[name]))
+        plan, columns = self._plan, len(self._plan.tiles) + 1
+        window = max(min(_WINDOW_CELLS // columns, steps), 1)
+        load, farthest = np.zeros((window, columns, 3), np.int64), np.zeros(window, np.int64)
+        sources = [
+            (*_packed(signals[name]), route_of)
+            for name, route_of in plan.route_of.items()
+            if signals[name].count
+        ]
+        shared = plan.routes, plan.messages, *self._scratch, self._fired, load, farthest
         done = [0] * len(sources)
-        for start in range(0, steps, self._window):
-            stop = min(start + window, steps)
+        for start in range(0, steps, window):
+            length = min(window, steps - start)
             for number, source in enumerate(sources):
-                done[number] = _gather(
-                    *source, done[number], start, stop, self._load, self._farthest
-                )
-            _settle(
-                self._load, self._farthest, stop - start, self._neurons, self._times, self._timing
-            )
+                done[number] = _gather(*source, *shared, done[number], start, length)
+            _settle(load, farthest, length, plan.neurons_by_core, plan.times[0], self._timing)
         self._steps += steps
 
     def usage(self) -> Usage:
         plan = self._plan
-        rows = len(plan.core)
-        events = np.zeros(rows, np.int64)
-        sent = np.zeros((rows + 1, 4), np.int64)  # the last row is the host's
-        for name, routes in plan.routes.items():
-            fired = self._fired[name]
-            events += fired @ routes.by_row
-            each = np.column_stack(
-                [np.ones_like(fired), np.diff(routes.by_core.indptr), routes.hops]
-            )
-            np.add.at(sent, routes.home, each * fired[:, None])
-        timing = self._timing.copy()
-        for reading, costs in zip(timing, plan.chip.costs, strict=True):
-            barrier = np.interp(plan.tiles_used, *zip(*costs["barrier_time"], strict=True))
-            reading[2:] += barrier * self._steps, barrier
-        spikes, messages, hops_x, hops_y = sent[:HOST].T
+        timing = self._timing[plan.times[1]]
+        timing[:, 2] = plan.barriers * self._steps
+        timing[:, 3] += plan.barriers
+        totals = (plan.totals @ self._fired).reshape(len(TOTALS), -1)
         return Usage(
             *(self._steps, plan.layers, plan.tiles, plan.core, plan.layer, plan.neurons),
-            *(events, spikes, messages, hops_x, hops_y, timing),
+            **dict(zip(TOTALS, totals, strict=True)),
+            timing=timing,
         )
+
+
+def _packed(signal: Signal) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As in PackedSpikes: the steps with spikes, where each one's start, and the neurons."""
+    if isinstance(signal, PackedSpikes):
+        return signal.busy, signal.bounds, signal.neurons
+    spikes = signal if isinstance(signal, Spikes) else Spikes.from_dense(signal.values)
+    steps = np.arange(spikes.steps + 1)
+    return steps[:-1], spikes.step.searchsorted(steps), spikes.index.astype(np.int32)
 
 
 @kernel
 def _gather(
-    step: np.ndarray,
-    index: np.ndarray,
+    busy: np.ndarray,
+    bounds: np.ndarray,
+    neurons: np.ndarray,
     route_of: np.ndarray,
     routes: np.ndarray,
     messages: np.ndarray,
+    counts: np.ndarray,
+    taken: np.ndarray,
     fired: np.ndarray,
-    spike: int,
-    start: int,
-    stop: int,
     load: np.ndarray,
     farthest: np.ndarray,
+    place: int,
+    start: int,
+    steps: int,
 ) -> int:
-    """Add the spikes before step `stop` to the window's loads, and return the next spike."""
-    while spike < len(step) and step[spike] < stop:
-        now, route = np.uint64(step[spike] - start), route_of[np.uint64(index[spike])]
-        spike += 1
-        # Neighbours often fire together and share a route, which is then walked once for all.
-        count = 1
-        while spike < len(step) and step[spike] == step[spike - 1]:
-            if route_of[np.uint64(index[spike])] != route:
-                break
-            spike += 1
-            count += 1
-        fired[route] += count
-        first, last = routes[route, 0], routes[route, 1]
-        sender = routes[route, 2]
-        load[now, sender, _SENT] += count * (np.int64(last - first) << _HALF | 1)
-        load[now, sender, _BACKLOG] += count * (
-            np.int64(routes[route, 5]) << _HALF | routes[route, 4]
-        )
-        farthest[now] = max(farthest[now], routes[route, 3])
-        for message in range(first, last):
-            synapses = np.int64(messages[message, 1])
-            load[now, messages[message, 0], _RECEIVED] += count * (synapses << _HALF | 1)
-    return spike
+    """Add the window's spikes, from `place` in `busy` on, to its loads. Returns the next place.
+
+    Indices are unsigned, which spares Numba its test for negative ones.
+    """
+    while place < len(busy) and busy[place] < start + steps:
+        now = np.uint64(busy[place] - start)
+        # Many of a step's spikes share a route, so count them first, with no branch to guess.
+        distinct = 0
+        for spike in range(np.uint64(bounds[place]), np.uint64(bounds[place + 1])):
+            route = route_of[np.uint32(neurons[spike])]
+            count = counts[route]
+            counts[route] = count + 1
+            taken[np.uint32(distinct)] = route
+            distinct += count == 0
+        for entry in range(distinct):
+            route = taken[entry]
+            count, counts[route] = np.int64(counts[route]), 0
+            fired[route] += count
+            first, sent = np.uint64(routes[route, 0]), np.uint64(routes[route, 1])
+            backlog = np.int64(routes[route, 5]) << _HALF | np.int64(routes[route, 4])
+            load[now, routes[route, 2], _SENT] += count * (np.int64(sent) << _HALF | 1)
+            load[now, routes[route, 2], _BACKLOG] += count * backlog
+            farthest[now] = max(farthest[now], np.int64(routes[route, 3]))
+            for message in range(first, first + sent):
+                synapses = np.int64(messages[message, 1])
+                load[now, messages[message, 0], _RECEIVED] += count * (synapses << _HALF | 1)
+        place += 1
+    return place
 
 
 @kernel
@@ -141,18 +135,27 @@ def _settle(
     timing: np.ndarray,
 ) -> None:
     """Add the window's step times to `timing`, and clear the window."""
+    fullest = 0.0
+    for core in range(len(neurons)):
+        fullest = max(fullest, neurons[core])
+    active = np.empty(len(neurons) + 1, np.uint32)
     for now in range(steps):
+        count = 0
+        for core in range(len(neurons)):
+            active[np.uint32(count)] = core
+            count += (load[now, core, _SENT] | load[now, core, _RECEIVED]) != 0
         hops, hops_y = farthest[now] >> 16, farthest[now] & 0xFFFF
         for reading in range(len(times)):
             update, spike, message = times[reading, 0], times[reading, 1], times[reading, 2]
             receive, synapse = times[reading, 3], times[reading, 4]
-            busiest = blocked = 0.0
-            for core in range(len(neurons)):
-                sent, received = load[now, core, _SENT], load[now, core, _RECEIVED]
-                sending = neurons[core] * update + (sent & _LOW) * spike + (sent >> _HALF) * message
+            busiest, blocked = fullest * update, 0.0
+            for place in range(count):
+                at = active[place]
+                sent, received = load[now, at, _SENT], load[now, at, _RECEIVED]
+                sending = neurons[at] * update + (sent & _LOW) * spike + (sent >> _HALF) * message
                 receiving = (received & _LOW) * receive + (received >> _HALF) * synapse
-                busiest = max(busiest, sending, receiving)
-                backlog = load[now, core, _BACKLOG]
+                busiest = max(busiest, max(sending, receiving))
+                backlog = load[now, at, _BACKLOG]
                 blocked = max(blocked, (backlog & _LOW) * receive + (backlog >> _HALF) * synapse)
             network = (hops - hops_y) * times[reading, 5] + hops_y * times[reading, 6]
             network += max(blocked / BACKLOG_SCALE - busiest, 0.0)
@@ -160,5 +163,7 @@ def _settle(
             timing[reading, 1] += network
             timing[reading, 3] = max(timing[reading, 3], busiest + network)
         farthest[now] = 0
-        for core in range(len(neurons) + 1):
-            load[now, core, _SENT] = load[now, core, _RECEIVED] = load[now, core, _BACKLOG] = 0
+        active[count] = len(neurons)  # the host
+        for place in range(count + 1):
+            for word in range(3):
+                load[now, active[place], word] = 0
