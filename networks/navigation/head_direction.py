@@ -97,7 +97,9 @@ class HeadDirection(PathIntegrator):
 
     def truth_in(self, recordings: Sequence[Any]) -> pd.DataFrame | None:
         truth = super().truth_in(recordings)
-        return None if truth is None else truth.assign(heading=np.unwrap(truth["heading"]))
+        if truth is not None and np.ptp(truth["heading"]) <= 2 * np.pi:  # it may be wrapped
+            truth["heading"] = np.unwrap(truth["heading"])
+        return truth
 
     def error(self, offsets: np.ndarray) -> Score:
         rms = np.sqrt(np.mean(wrap_angle(offsets) ** 2))

@@ -22,7 +22,12 @@ from neuro_hw.networks.navigation.pose_network import pose_network
 from neuro_hw.networks.navigation.poses import YAW, aligned, between, compose, length, path_error
 from neuro_hw.networks.navigation.sheets import wrap_angle
 from neuro_hw.networks.navigation.survey import Survey, read_survey
-from neuro_hw.networks.navigation.views import DescriptorViews, ViewCells, image_descriptors
+from neuro_hw.networks.navigation.views import (
+    DescriptorViews,
+    ViewCells,
+    image_descriptors,
+    natural_lag,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,6 +35,7 @@ if TYPE_CHECKING:
     from neuro_hw.result import Result
 
 MAX_EXPERIENCES = 20_000
+_FEWEST_EXPERIENCES = 200  # that a spacing worked out from the survey should leave
 _TURN = 0.25  # rad after which a scanner sees enough that is new for another experience
 _STRAIN = 8.0  # standard deviations of disagreement that make the map relax at once
 _COLUMNS = ["x", "y", "z", "yaw"]
@@ -109,9 +115,8 @@ def build_map(
     settings = settings or MapSettings()
     if not isinstance(survey, Survey):
         survey = Survey.of(survey) if isinstance(survey, Mapping) else read_survey(survey)
-    steps = _experience_steps(survey, settings)
+    steps, views = (_scan_views if survey.kind == "ranges" else _descriptor_views)(survey, settings)
     odometry = survey.odometry[steps]
-    views = _view_cells(survey, steps, settings)
 
     result = None
     if not settings.close_loops:
@@ -155,11 +160,10 @@ def _explore(
     return experiences.poses, np.array(list(closed), np.int64).reshape(-1, 2)
 
 
-def _experience_steps(survey: Survey, settings: MapSettings) -> np.ndarray:
-    """The steps that lie a spacing apart, so that the rate of the log matters little."""
+def _experience_steps(survey: Survey, settings: MapSettings, turn: float) -> np.ndarray:
+    """The steps that lie a spacing or a turn apart, so that the rate of the log matters little."""
     travelled = float(length(np.diff(survey.odometry, axis=0)).sum())
-    spacing = settings.spacing or min(0.5, travelled / 200) or 0.5
-    turn = _TURN if survey.kind == "ranges" else math.inf
+    spacing = settings.spacing or min(0.5, travelled / _FEWEST_EXPERIENCES) or 0.5
     poses = survey.odometry.tolist()
     steps = [0]
     for step, pose in enumerate(poses):
@@ -172,17 +176,24 @@ def _experience_steps(survey: Survey, settings: MapSettings) -> np.ndarray:
     return np.array(steps)
 
 
-def _view_cells(survey: Survey, steps: np.ndarray, settings: MapSettings) -> ViewCells:
+def _descriptor_views(survey: Survey, settings: MapSettings) -> tuple[np.ndarray, ViewCells]:
+    steps = _experience_steps(survey, settings, turn=math.inf)
     views = survey.views[steps]
-    if survey.kind != "ranges":
-        strides = length(np.diff(survey.odometry[steps], axis=0))
-        spacing = float(np.median(strides)) if len(strides) else 1.0
-        descriptors = image_descriptors(views) if survey.kind == "images" else views.astype(float)
-        return DescriptorViews(descriptors, spacing, settings.drift or 0.3, settings.view_threshold)
+    descriptors = image_descriptors(views) if survey.kind == "images" else views.astype(float)
+    # Where scenery changes slowly, close views are no separate evidence and place us no better.
+    lag = 1 if settings.spacing else natural_lag(descriptors, len(steps) // _FEWEST_EXPERIENCES)
+    steps, descriptors = steps[::lag], descriptors[::lag]
+    strides = length(np.diff(survey.odometry[steps], axis=0))
+    spacing = float(np.median(strides)) if len(strides) else 1.0
+    drift = settings.drift or 0.3
+    return steps, DescriptorViews(descriptors, spacing, drift, settings.view_threshold)
 
+
+def _scan_views(survey: Survey, settings: MapSettings) -> tuple[np.ndarray, ViewCells]:
     from neuro_hw.networks.navigation.scan_views import ScanViews
 
-    ranges = views.astype(np.float64)
+    steps = _experience_steps(survey, settings, _TURN)
+    ranges = survey.views[steps].astype(np.float64)
     # Scanners report their longest range, or zero, for a beam that does not come back.
     longest = ranges[np.isfinite(ranges)].max(initial=0)
     ranges[~((ranges > 0) & (ranges < min(longest, settings.max_range)))] = np.nan
@@ -195,4 +206,4 @@ def _view_cells(survey: Survey, steps: np.ndarray, settings: MapSettings) -> Vie
     if angles is None:
         half, beams = math.radians(settings.field_of_view) / 2, ranges.shape[1]
         angles = np.linspace(-half, half, beams, endpoint=beams % 2 == 1)
-    return ScanViews(ranges, angles, settings.drift or 0.1)
+    return steps, ScanViews(ranges, angles, settings.drift or 0.1)

@@ -8,14 +8,17 @@ import numpy as np
 from scipy import ndimage, signal
 
 from neuro_hw.limits import check_array
+from neuro_hw.networks.navigation.attractor import copies
 
 if TYPE_CHECKING:
+    from neuro_hw.networks.navigation.gridcode import GridCode
     from neuro_hw.signals import Spikes
 
+BIN = 0.025  # m
 _LEAST_OVERLAP = 20  # bins; a correlation over fewer is noise
 
 
-def rate_maps(spikes: Spikes, path: np.ndarray, dt: float, bin_size: float = 0.025) -> np.ndarray:
+def rate_maps(spikes: Spikes, path: np.ndarray, dt: float, bin_size: float = BIN) -> np.ndarray:
     """Each cell's rate in Hz over square bins: (cells, y, x), NaN where the path never came near.
 
     `path` holds the true x and y at every step. The maps are smoothed over one bin.
@@ -69,3 +72,15 @@ def gridness(correlogram: np.ndarray, period_bins: float) -> float:
         return np.corrcoef(correlogram[ring][both], values[both])[0, 1]
 
     return float(np.min([turned(60), turned(120)]) - np.max([turned(30), turned(90), turned(150)]))
+
+
+def module_gridness(
+    code: GridCode, bump: Spikes, path: np.ndarray, dt: float, every: int = 1
+) -> list[float]:
+    """Each module's median gridness over its bump cells, or over every `every`th of them."""
+    ends = np.cumsum([sheet.size * copies(sheet) for sheet in code.sheets])
+    modules = np.split(rate_maps(bump, path, dt), ends[:-1])
+    return [
+        float(np.median([gridness(autocorrelogram(each), period / BIN) for each in maps[::every]]))
+        for maps, period in zip(modules, code.periods, strict=True)
+    ]

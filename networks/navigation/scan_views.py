@@ -14,6 +14,7 @@ _AROUND = 6  # scans to either side of an old one that make up its view
 _CONTEXT = 2  # earlier scans that widen the present view
 _SHORTEST_LOOP = 2 * _RECENT
 _SIGHT = 3.0  # m between two poses that still see much the same
+_FARTHEST_SCAN = 50.0  # m; a jump in the odometry must not blow up the matcher's raster
 _WIDEST_WINDOW = np.array([5.0, 0.7])  # m, rad
 _MATCH_SIGMAS = np.array([0.03, 0.03, 0.01])  # m, m, rad; the error that more points do not remove
 _AGREEMENT = 0.6
@@ -75,8 +76,10 @@ class ScanViews:
 
     def _merged(self, first: int, last: int, frame: int) -> np.ndarray:
         first = max(first, 0)
-        poses = between(self._track[frame], self._track[first : last + 1])[:, PLANAR]
-        return np.vstack([*map(scan_match.moved, self._clouds[first : last + 1], poses)])
+        poses = between(self._track[frame], self._track[first : last + 1])
+        near = np.flatnonzero(length(poses) < _FARTHEST_SCAN)
+        clouds = [scan_match.moved(self._clouds[first + i], poses[i, PLANAR]) for i in near]
+        return np.vstack(clouds)
 
 
 def _signature(points: np.ndarray) -> np.ndarray:

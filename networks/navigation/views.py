@@ -58,6 +58,18 @@ def image_descriptors(images: np.ndarray) -> np.ndarray:
     return _unit(flat - flat.mean(axis=1, keepdims=True))
 
 
+def natural_lag(descriptors: np.ndarray, longest: int) -> int:
+    """Over how many successive views the scenery stays much the same: from 1 to `longest`."""
+    views = _unit(descriptors)
+    views = views[views.any(axis=1)]
+    lag = 1
+    while 2 * lag <= min(longest, len(views) - 1):
+        if _unlikeness(views, 2 * lag) > 0.5 * _unrelated(views):
+            break
+        lag *= 2
+    return lag
+
+
 class DescriptorViews:
     """A view is familiar when it is about as like an old one as successive views are alike."""
 
@@ -110,6 +122,13 @@ def _natural_threshold(views: np.ndarray) -> float:
     """A little over the distance between successive views, and well under that between any two."""
     if len(views) < 2:
         return 0.0
-    successive = np.linalg.norm(np.diff(views, axis=0), axis=1)
-    unrelated = np.linalg.norm(views - np.random.default_rng(0).permutation(views), axis=1)
-    return float(min(1.2 * np.median(successive), 0.7 * np.median(unrelated)))
+    unrelated = _unrelated(views)
+    return float(np.clip(1.2 * _unlikeness(views, 1), 0.05 * unrelated, 0.7 * unrelated))
+
+
+def _unlikeness(views: np.ndarray, lag: int) -> float:
+    return float(np.median(np.linalg.norm(views[lag:] - views[:-lag], axis=1)))
+
+
+def _unrelated(views: np.ndarray) -> float:
+    return _unlikeness(np.random.default_rng(0).permutation(views), 1)

@@ -1,0 +1,122 @@
+"""neuro-hw map"""
+
+# No postponed annotations here: typer reads them at run time.
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+
+import typer
+
+from neuro_hw.cli import options, terminal
+from neuro_hw.cli.options import option
+from neuro_hw.errors import InputError
+
+if TYPE_CHECKING:
+    from neuro_hw.networks.navigation.mapper import Map
+
+_TUM_FILES = (".tum", ".txt")
+
+
+def command(
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="The same as --input.")
+    ] = None,
+    input: Annotated[
+        str | None, option("--input", "FILE", "Odometry and views, as .npz or a table.", "-i")
+    ] = None,
+    backend: Annotated[
+        str, option("--backend", "NAME", "Where the pose cells run; native by default.", "-b")
+    ] = "native",
+    chip: options.Chip = None,
+    out: Annotated[
+        str | None,
+        option("--out", "FILE", "Write the path: .csv, or TUM's format as .tum or .txt.", "-o"),
+    ] = None,
+    tum: Annotated[
+        str | None, option("--tum", "FILE", "Also write the path in TUM's trajectory format.")
+    ] = None,
+    plot: Annotated[
+        str | None, option("--plot", "FILE", "Draw the paths: .png, .svg or .pdf.")
+    ] = None,
+    loop_closure: Annotated[
+        bool, typer.Option("--loop-closure/--no-loop-closure", help="Close loops; the default.")
+    ] = True,
+    changes: Annotated[
+        list[str] | None,
+        option(
+            "--set",
+            "NAME=VALUE",
+            "pose_cells, run, spacing, drift, view_threshold, field_of_view or max_range.",
+        ),
+    ] = None,
+    seed: Annotated[int | None, option("--seed", "N", "Which simulated dive to map.")] = None,
+) -> None:
+    """Build a map that closes loops, with spiking pose cells.
+
+    The input holds odometry, and a descriptor, range scan or small image for each step. Without
+    one, a simulated dive is mapped.
+    """
+    from neuro_hw.cli.outputs import PICTURES, check_output, drafting, save_figure
+    from neuro_hw.networks.navigation.dive import simulated_dive
+    from neuro_hw.networks.navigation.mapper import MapSettings, build_map
+    from neuro_hw.networks.navigation.survey import read_survey
+
+    sources = [each for each in (file, input) if each is not None]
+    if len(sources) > 1:
+        raise InputError(f"A map takes one input, not {' and '.join(sources)}. Keep one.")
+    if sources and seed is not None:
+        raise InputError("--seed picks a simulated dive. Leave it out with an input.")
+    suffix = check_output("--out", out, (".csv", *_TUM_FILES), sources)
+    check_output("--tum", tum, _TUM_FILES, sources)
+    check_output("--plot", plot, PICTURES, sources)
+    given = _typed(options.assignments(changes), get_type_hints(MapSettings))
+    settings = MapSettings(**(given if loop_closure else given | {"close_loops": False}))
+    survey = read_survey(sources[0]) if sources else simulated_dive(seed or 0)
+
+    # Drafting first finds an unwritable folder before the work, not after it.
+    with drafting(out) as out_draft, drafting(tum) as tum_draft:
+        found = build_map(survey, backend, settings, chip=chip)
+        if out_draft:
+            (found.save_csv if suffix == ".csv" else found.save_tum)(out_draft)
+        if tum_draft:
+            found.save_tum(tum_draft)
+    if plot:
+        save_figure(found.plot(), plot)
+    terminal.note([*survey.notes, *(found.result.notes if found.result else ())])
+    _summarise(Path(sources[0]).name if sources else "A simulated dive", found)
+    for path in filter(None, (out, tum, plot)):
+        terminal.say(f"Wrote {path}")
+
+
+def _typed(given: dict[str, str], types: dict[str, Any]) -> dict[str, Any]:
+    from neuro_hw.cli.job import parse_value
+
+    if unknown := [name for name in given if name not in types]:
+        raise InputError(f"Unknown setting {unknown[0]!r}. Choose from: {', '.join(types)}.")
+    return {name: parse_value(name, text, types[name]) for name, text in given.items()}
+
+
+def _summarise(name: str, found: "Map") -> None:
+    from neuro_hw.cost.units import si
+    from neuro_hw.networks.navigation.poses import path_error
+
+    survey = found.survey
+    terminal.say(
+        f"{name}: {len(survey.t):,} steps with {survey.kind}, {len(found.experiences):,} "
+        f"experiences, {len(found.closures):,} loop closures"
+    )
+    if result := found.result:
+        terminal.say(
+            f"Pose cells on {result.backend}: {result.first_step + result.steps:,} steps, "
+            f"{result.counts.spikes:,} spikes"
+        )
+        if cost := result.cost:
+            terminal.say(
+                f"Estimated for the pose cells on {cost.chip.name}: {si(cost.energy, 'J')} in "
+                f"{si(cost.latency, 's')}, on {cost.cores:,} core(s)"
+            )
+    if survey.reference is not None:
+        terminal.say(
+            f"RMS error against the reference, after rigid alignment: {found.error:.3g} m "
+            f"(odometry alone: {path_error(survey.odometry, survey.reference):.3g} m)"
+        )
