@@ -51,22 +51,22 @@ class Divergence:
     def __str__(self) -> str:
         reference, other = self._against(self.reference_voltage), self._against(self.voltage)
         if self.threshold is None:
-            what = f"v is {other}, and the reference's is {reference}"
+            what = f"it has {other}, and the reference {reference}"
         else:
             verbs = (
                 ("stayed silent", "fired") if self.reference_fired else ("fired", "stayed silent")
             )
             what = (
-                f"with a threshold of {self.threshold:.10g}, it {verbs[0]} at v = {other}, "
-                f"and the reference {verbs[1]} at v = {reference}"
+                f"with a threshold of {self.threshold:.10g}, it {verbs[0]} at {other}, "
+                f"and the reference {verbs[1]} at {reference}"
             )
         where = f"Node {self.node!r}, neuron {list(self.neuron)}, step {self.step}"
         return f"{where}: {what}. {_VERDICTS[self.kind]}"
 
     def _against(self, voltage: float | None) -> str:
         if voltage is None:
-            return "unknown"
-        return repr(voltage) if self.kind == "tie" else f"{voltage:.10g}"
+            return "a voltage that its probes do not show"
+        return f"v = {voltage!r}" if self.kind == "tie" else f"v = {voltage:.10g}"
 
 
 class _Step(NamedTuple):
@@ -101,7 +101,7 @@ def first_divergence(
     if results is None:
         names = watched(reference.program)
         results = reference.run(inputs, names, steps), other.run(inputs, names, steps)
-    first, second = (result.signals for result in results)
+    first, second = (_by_layer(reference.program, result) for result in results)
     differences = [
         (place[0], order, place[1])
         for order, each in enumerate(reference.program.populations)
@@ -120,18 +120,26 @@ def first_divergence(
 
     signals = reference.signals(inputs, step + 1)
     states = [
-        _replay(model, signals, layer, neuron, step, bool(fired))
+        _replay(model, signals, layer, index, step, bool(fired))
         for model, fired in zip((reference, other), outputs, strict=True)
     ]
-    threshold = _at(layer, layer.threshold, neuron)
+    threshold = _at(layer, layer.threshold, index)
     peaks = [state.peak for state in states]
-    if all(v is not None and abs(v - threshold) <= TIE * (abs(threshold) or 1) for v in peaks):
-        on_the_dot = peaks == [threshold] * 2
-        if not (on_the_dot and _exact_in_binary(reference.program, layer, signals, states)):
-            kind = "tie"
+    gaps = [abs(v - threshold) for v in peaks if v is not None]
+    gap = np.max(gaps or [np.inf])  # NaN, if either voltage is
+    if gap <= TIE * (abs(threshold) or 1) and (
+        gap or not _exact_in_binary(reference.program, layer, signals, states)
+    ):
+        kind = "tie"
     return Divergence(
         layer.name, neuron, step, kind, threshold, peaks[0], peaks[1], bool(outputs[0])
     )
+
+
+def _by_layer(program: Program, result: Result) -> dict[str, Signal]:
+    """An Output that repeats a layer stands for it, since a large trace is not recorded twice."""
+    repeated = {program.readouts[name].alias or name: result[name] for name in result.outputs}
+    return repeated | dict(result.signals)
 
 
 def _may_differ(reference: Model, other: Model) -> bool:
@@ -162,15 +170,15 @@ def _value(signal: Signal, step: int, index: int) -> float:
     return float(signal.window(step, step + 1).dense().flat[index])
 
 
-def _at(layer: Population, values: np.ndarray, neuron: tuple[int, ...]) -> float:
-    return float(np.broadcast_to(values, layer.shape)[neuron])
+def _at(layer: Population, values: np.ndarray, index: int) -> float:
+    return float(np.broadcast_to(values, layer.shape).flat[index])
 
 
 def _replay(
     model: Model,
     signals: Mapping[str, Signal],
     layer: Population,
-    neuron: tuple[int, ...],
+    index: int,
     step: int,
     fired: bool,
 ) -> _Step:
@@ -181,18 +189,19 @@ def _replay(
     try:
         for chunk in _chunks(model, signals, probes, step + 1, _CHUNK_VALUES // layer.size):
             for row, probe in zip(seen, probes, strict=False):
-                row[1 + chunk.first_step :][: chunk.steps] = chunk[probe].dense()[(..., *neuron)]
+                values = chunk[probe].dense().reshape(chunk.steps, layer.size)[:, index]
+                row[1 + chunk.first_step :][: chunk.steps] = values
     except UnsupportedError:
         return _Step(0.0, 0.0, None)
     (before, peak), (_, current) = seen[:, -2:].tolist()
     if erased:
         keep, gain, drift = (
-            _at(layer, each, neuron)
+            _at(layer, each, index)
             for each in (layer.voltage_retention, layer.voltage_gain, layer.drift)
         )
         peak = keep * before + gain * current + drift
     elif fired and layer.reset == "subtract" and layer.threshold is not None:
-        peak += _at(layer, layer.threshold, neuron)
+        peak += _at(layer, layer.threshold, index)
     return _Step(before, current, peak)
 
 

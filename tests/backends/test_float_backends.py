@@ -41,6 +41,11 @@ def test_runs_do_not_disturb_each_other(backend, seed, reset):
             np.testing.assert_allclose(result[name].dense(), whole[name].dense(), 1e-12, 1e-12)
 
 
+def test_a_network_without_neurons(backend):
+    with nh.compile(chain(1, weight=linear(2)), backend, dt=1) as model:
+        assert model.run(raster("1.1"))["output"].dense().ravel().tolist() == [2, 0, 2]
+
+
 def test_compile_run_and_close_leaves_nothing_behind(backend, thorough):
     network = chain(1, weight=linear(*[1] * 20_000), neuron=integrator(20_000, threshold=1.5))
     process = psutil.Process()

@@ -91,6 +91,30 @@ def test_a_layer_without_spikes_differs_only_beyond_rounding():
     assert found == Divergence("cell", (0,), 2, "fault", None, 1, 0, None)
 
 
+def test_a_chip_that_lags_and_has_no_current_probe():
+    def network(threshold):
+        return chain(1, first=gate(1), cell=integrator(1, threshold))
+
+    with (
+        nh.compile(network(2.5), dt=1) as late,
+        nh.compile(network(1.5), "truenorth", dt=1) as chip,
+    ):
+        found = first_divergence(late, chip, raster("1.1."))
+    assert found == Divergence("cell", (0,), 2, "fault", 2.5, 2, None, False)
+    with (
+        nh.compile(network(1.5), dt=1) as early,
+        nh.compile(network(2.5), "truenorth", dt=1) as chip,
+    ):
+        found = first_divergence(early, chip, raster("1.1."))
+    assert found == Divergence("cell", (0,), 2, "fault", 1.5, 2, 2, True)
+
+
+def test_a_large_layer_without_spikes_is_compared_through_its_output():
+    network = chain(1, delay=delay(2), fan=linear(*[1] * 5000), cell=neurons(nir.I, 5000, r=1))
+    found = diverge(network, raster("1..."), flawed("late delay"))
+    assert found == Divergence("cell", (0,), 2, "fault", None, 1, 0, None)
+
+
 def test_a_late_divergence_in_a_large_layer_takes_little_memory():
     shape, steps = (1, 300, 300), 500  # whole traces would take 720 MB
     kernel = conv2d(shape[1:], [[0, 0, 0], [0, 0, 1], [0, 0, 0]], padding=1)
