@@ -13,10 +13,11 @@ import numpy as np
 import scipy.sparse as sp
 
 import neuro_hw as nh
+from neuro_hw import registry
 from neuro_hw.program import Input, Population, Program, Projection, Readout
 from neuro_hw.weights import Conv, Dense, Sparse, Weights
 
-HEADLINE = ("recurrent", "sensor", "classifier")
+HEADLINE = ("recurrent", "sensor", "classifier", "flow")
 # A dense layer of a million neurons fits in no simulator's memory.
 GRID_SIZES = {
     "dense": (100, 1_000, 4_000),
@@ -46,7 +47,7 @@ class Workload:
 
 def make(name: str) -> Workload:
     if name in HEADLINE:
-        return {"recurrent": recurrent, "sensor": sensor, "classifier": classifier}[name]()
+        return {each.__name__: each for each in (recurrent, sensor, classifier, flow)}[name]()
     kind, size, percent = name.split("-")
     return grid_cell(kind, int(size), float(percent) / 100)
 
@@ -60,6 +61,17 @@ def data_folder() -> Path:
 def _chain(nodes: dict[str, Any], *more_edges: tuple[str, str]) -> nir.NIRGraph:
     in_line = [name for name in nodes if name != "feedback"]
     return nir.NIRGraph(nodes, [*pairwise(in_line), *more_edges], type_check=False)
+
+
+def _pipe() -> nh.Events:
+    return nh.read_events(data_folder() / "flow" / "pipe.csv", size=(304, 240))
+
+
+def flow() -> Workload:
+    """The library's optical flow network on the same recording as `sensor`."""
+    network, events = registry.network("flow"), _pipe()
+    graph = network.build(network.settings(), (events.width, events.height)).graph
+    return Workload(graph, graph.metadata["dt"], [events])
 
 
 def recurrent() -> Workload:
@@ -85,7 +97,7 @@ def recurrent() -> Workload:
 
 def sensor() -> Workload:
     """Two convolutional LIF layers, 584,000 neurons, on a recording of a spinning pipe."""
-    events = nh.read_events(data_folder() / "flow" / "pipe.csv", size=(304, 240))
+    events = _pipe()
     random, shape = np.random.default_rng(2), (4, events.height, events.width)
     nodes: dict[str, Any] = {"input": nir.Input(np.array([2, *shape[1:]]))}
     for layer, (channels, side, mean) in enumerate([(2, 5, 0.08), (4, 3, 0.06)], 1):

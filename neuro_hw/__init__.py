@@ -17,16 +17,21 @@ from neuro_hw.errors import (
 if TYPE_CHECKING:
     from neuro_hw import encoders
     from neuro_hw.comparison import compare
+    from neuro_hw.cost.chip import load_chip
+    from neuro_hw.datasets import Dataset, read_dataset
     from neuro_hw.events import Events, read_events, stream_events
     from neuro_hw.frontend import load
     from neuro_hw.model import Model, compile
     from neuro_hw.pipeline import Pipeline
+    from neuro_hw.report.outcome import Comparison
     from neuro_hw.result import Result
     from neuro_hw.signals import Spikes, Trace
     from neuro_hw.sweeps import sweep
 
 # Imported on first use, so that the command line starts without numpy or numba.
 _HOMES = {
+    "Comparison": "report.outcome",
+    "Dataset": "datasets",
     "Events": "events",
     "Model": "model",
     "Pipeline": "pipeline",
@@ -36,6 +41,8 @@ _HOMES = {
     "compare": "comparison",
     "compile": "model",
     "load": "frontend",
+    "load_chip": "cost.chip",
+    "read_dataset": "datasets",
     "read_events": "events",
     "stream_events": "events",
     "sweep": "sweeps",
@@ -43,6 +50,8 @@ _HOMES = {
 
 __all__ = [
     "BackendError",
+    "Comparison",
+    "Dataset",
     "Events",
     "InputError",
     "LimitError",
@@ -60,6 +69,8 @@ __all__ = [
     "compile",
     "encoders",
     "load",
+    "load_chip",
+    "read_dataset",
     "read_events",
     "stream_events",
     "sweep",

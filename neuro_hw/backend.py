@@ -108,3 +108,4 @@ class Target:
 
     chip: str
     export: Callable[[Program, Options, Path], str]
+    optional_files: tuple[str, ...] = ()  # removed if left over from another network's export

@@ -87,8 +87,7 @@ def chip_options(
             f"such as {usual.name}."
         )
     given = calibration if isinstance(calibration, list | tuple) else [calibration]
-    step_time = _step_time(program, step_time)
-    samples = [_signals(program, step_time, each) for each in given if each is not None]
+    samples = [as_signals(program, each, None, step_time) for each in given if each is not None]
     graded = {name for each in samples for name in each if isinstance(each[name], Trace)}
     return program.with_graded(graded) if graded else program, Options(profile, samples)
 
@@ -110,10 +109,11 @@ def _whole_input(program: Program, inputs: Any, steps: int | None) -> Chunk:
     return chunk
 
 
-def _signals(
-    program: Program, step_time: float, inputs: Any, steps: int | None = None
+def as_signals(
+    program: Program, inputs: Any, steps: int | None = None, step_time: float | None = None
 ) -> dict[str, Signal]:
-    feeder = Feeder(program.inputs, step_time)
+    """The input as the network sees it, by Input name."""
+    feeder = Feeder(program.inputs, _step_time(program, step_time))
     feeder.offer(_whole_input(program, inputs, steps))
     return feeder.take(feeder.all_steps() if steps is None else steps)
 
@@ -177,8 +177,7 @@ class Model:
             return key, self.engine
 
     def signals(self, inputs: Any, steps: int | None = None) -> dict[str, Signal]:
-        """The input as the network sees it, by Input name."""
-        return _signals(self.program, self.step_time, inputs, steps)
+        return as_signals(self.program, inputs, steps, self.step_time)
 
     def run(self, inputs: Any = None, record: Record = None, steps: int | None = None) -> Result:
         """Run from rest.

@@ -114,6 +114,11 @@ class Result:
 
         return load(path)
 
+    def _repr_html_(self) -> str:
+        from neuro_hw.report.page import result_fragment
+
+        return result_fragment(self)
+
     def __repr__(self) -> str:
         held = ", ".join(self.signals)
         return f"<Result of {self.steps} steps on {self.backend}: {held}; {self.counts}>"

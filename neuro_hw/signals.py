@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -86,6 +87,52 @@ class Spikes:
         )
 
 
+class PackedSpikes(Spikes):
+    """Spikes in a quarter of the memory, until `step` or `index` is asked for.
+
+    The neurons that fire in step `busy[k]` are `neurons[bounds[k] : bounds[k + 1]]`.
+    """
+
+    busy: np.ndarray
+    bounds: np.ndarray
+    neurons: np.ndarray  # int32
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        steps: int,
+        busy: np.ndarray,
+        bounds: np.ndarray,
+        neurons: np.ndarray,
+    ) -> None:
+        vars(self).update(
+            shape=tuple(shape), steps=steps, busy=busy, bounds=bounds, neurons=neurons
+        )
+
+    @cached_property
+    def step(self) -> np.ndarray:  # type: ignore[override]
+        return np.repeat(self.busy, self.bounds[1:] - self.bounds[:-1])
+
+    @cached_property
+    def index(self) -> np.ndarray:  # type: ignore[override]
+        return self.neurons.astype(np.int64)
+
+    @property
+    def count(self) -> int:
+        return len(self.neurons)
+
+    def window(self, start: int, stop: int) -> Spikes:
+        if (start, stop) == (0, self.steps):
+            return self
+        low, high = self.busy.searchsorted((start, stop))
+        first, last = self.bounds[low], self.bounds[high]
+        busy, bounds = self.busy[low:high] - start, self.bounds[low : high + 1] - first
+        return PackedSpikes(self.shape, stop - start, busy, bounds, self.neurons[first:last])
+
+    def reshape(self, shape: Sequence[int]) -> Spikes:
+        return PackedSpikes(shape, self.steps, self.busy, self.bounds, self.neurons)
+
+
 @dataclass(frozen=True, eq=False)
 class Trace:
     """Real values at every step: a voltage, a current or a graded signal."""
@@ -143,6 +190,15 @@ def join(parts: Sequence[Signal]) -> Signal:
         return Trace(np.concatenate([part.dense() for part in filled], dtype=np.float64))
     spikes = cast(Sequence[Spikes], filled)
     starts = np.cumsum([0, *(part.steps for part in spikes)])
+    if all(isinstance(part, PackedSpikes) for part in filled):
+        packed = cast(Sequence[PackedSpikes], filled)
+        ends = np.cumsum([0, *(part.count for part in packed)])
+        busy = np.concatenate([part.busy + starts[k] for k, part in enumerate(packed)])
+        bounds = np.concatenate(
+            [[0], *(part.bounds[1:] + ends[k] for k, part in enumerate(packed))]
+        )
+        neurons = np.concatenate([part.neurons for part in packed])
+        return PackedSpikes(packed[0].shape, int(starts[-1]), busy, bounds, neurons)
     step = np.concatenate([part.step + start for part, start in zip(spikes, starts, strict=False)])
     index = np.concatenate([part.index for part in spikes])
     return Spikes(spikes[0].shape, int(starts[-1]), step, index)

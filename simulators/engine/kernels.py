@@ -23,12 +23,11 @@ from neuro_hw.simulators.engine.tables import (
     GAIN,
     HEAD,
     INPUT,
+    INTEGER,
     KICK,
     LEAKY,
     NOW,
-    RECORDED,
     RETENTION,
-    SUMMING,
     SWEPT,
     SYNAPSE,
     TAIL,
@@ -227,13 +226,10 @@ def _update_integers(layer: Any, state: State, count: int, traces: np.ndarray) -
 
 
 @bare
-def _emit(
-    layer: Any, state: State, lookup: np.ndarray, firing: int, head: int, keys: np.ndarray, key: int
-) -> int:
-    """Log, count and record the spikes of the tiles that fired. Returns the log's new end."""
-    recorded = state.counters[RECORDED]
+def _emit(layer: Any, state: State, lookup: np.ndarray, firing: int, head: int) -> int:
+    """Log and count the spikes of the tiles that fired. Returns the log's new end."""
     first, length, width, columns = layer.first, layer.row, layer.width, layer.columns
-    counts, records = layer.neuron, layer.key >= 0
+    counts = layer.neuron
     for entry in range(firing):
         lanes = state.fired[at(entry)] & 0xFF
         start = ((state.fired[at(entry)] >> LANES) - first) * LANES
@@ -241,16 +237,37 @@ def _emit(
         while lanes:
             place = start - row * length + lowest_bit(lanes)
             lanes &= lanes - 1
-            if lookup[at(columns + place)] >= 0:
-                neuron = lookup[at(columns + place)] + row * width
+            column = lookup[at(columns + place)]
+            if column >= 0:
                 state.log[at(head)] = row << 32 | place
                 head += 1
-                state.activity[at(counts + neuron)] += 1
-                if records:
-                    keys[at(recorded)] = key + neuron
-                    recorded += 1
-    state.counters[RECORDED] = recorded
+                state.activity[at(counts + column + row * width)] += 1
     return head
+
+
+@bare
+def _record(
+    layer: Any, log: np.ndarray, lookup: np.ndarray, buckets: np.ndarray, neurons: np.ndarray
+) -> None:
+    """Append spikes in the order of their neurons. Within a channel the log has that order."""
+    columns, channels, width = layer.columns, layer.channels, layer.width
+    end = layer.shelf + layer.recorded
+    layer.recorded += len(log)
+    if channels >= 0:
+        for channel in range(layer.depth):
+            buckets[at(channel)] = 0
+        for spike in range(len(log)):
+            buckets[at(lookup[at(channels + (log[at(spike)] & 0xFFFFFFFF))])] += 1
+        for channel in range(layer.depth):
+            buckets[at(channel)], end = end, end + buckets[at(channel)]
+    for spike in range(len(log)):
+        row, place = log[at(spike)] >> 32, log[at(spike)] & 0xFFFFFFFF
+        goal = end + spike
+        if channels >= 0:
+            channel = at(lookup[at(channels + place)])
+            goal = buckets[channel]
+            buckets[channel] = goal + 1
+        neurons[at(goal)] = lookup[at(columns + place)] + row * width
 
 
 @bare
@@ -292,20 +309,17 @@ def _receive(layer: Any, wiring: Wiring, state: State, slot: int) -> None:
 
 
 @kernel
-def advance(
-    wiring: Wiring, state: State, chunk: Chunk, step: int, stop: int, shift: int, room: int
-) -> int:
-    """Run from `step` towards `stop`, until the log or the keys pass `room`. Returns the step."""
+def advance(wiring: Wiring, state: State, chunk: Chunk, step: int, stop: int, room: int) -> int:
+    """Run from `step` towards `stop`, until the log holds more than `room`. Returns the step."""
     counters, layers, starts = state.counters, state.layers, state.starts
     tail = counters[TAIL]
     head = counters[HEAD] - tail
-    while step < stop and head <= room and counters[RECORDED] <= room:
-        now = counters[NOW]
-        slot = now % len(starts)
+    slot = counters[NOW] % len(starts)
+    while step < stop and head <= room:
         traces = chunk.traces[min(step, len(chunk.traces) - 1)]
         starts[slot, 0] = tail + head
         for number in range(len(layers)):
-            layer = layers[number]
+            layer, begin = layers[number], head
             if layer.kind == INPUT:
                 head = _admit(layer, state, chunk, step, head)
             else:
@@ -314,20 +328,23 @@ def advance(
                     firing = _update_all(layer, state, traces)
                 else:
                     count = _list_awake(layer, state.marks, state.awake)
-                    if layer.kind in (SUMMING, LEAKY):
-                        firing = _update_sleepers(layer, state, count, now)
-                    else:
+                    if layer.kind == INTEGER:
                         firing = _update_integers(layer, state, count, traces)
-                begin, key = head, layer.key + (step << shift)
-                head = _emit(layer, state, wiring.lookup, firing, head, chunk.keys, key)
+                    else:
+                        firing = _update_sleepers(layer, state, count, counters[NOW])
+                head = _emit(layer, state, wiring.lookup, firing, head)
                 if layer.graded:
                     for spike in range(begin, head):
-                        place = (state.log[spike] >> 32) * layer.row + (
-                            state.log[spike] & 0xFFFFFFFF
-                        )
-                        state.values[spike] = traces[layer.trace + place]
+                        row, place = state.log[spike] >> 32, state.log[spike] & 0xFFFFFFFF
+                        state.values[spike] = traces[layer.trace + row * layer.row + place]
+                elif layer.probe >= 0:
+                    if begin < head:
+                        fresh = state.log[begin:head]
+                        _record(layer, fresh, wiring.lookup, state.buckets, chunk.neurons)
+                    chunk.ends[layer.probe, step + 1] = chunk.ends[layer.probe, step] + head - begin
             starts[slot, number + 1] = tail + head
         counters[NOW] += 1
         step += 1
+        slot = slot + 1 if slot + 1 < len(starts) else 0
     counters[HEAD] = tail + head
     return step

@@ -85,7 +85,7 @@ class Plan:
         self.layers = np.zeros(len(everything), tables.LAYER)
         self.late_biases: list[tuple[int, int, np.ndarray]] = []  # step, where, what to add
         self.neurons = self.tiles = 0
-        self._index, self._coefficients = _Arena(np.int32), _Arena(np.float64)
+        self._lookup, self._coefficients = _Arena(np.int32), _Arena(np.float64)
         self._short, self._long = _Arena(np.float32), _Arena(np.float64)
         links: list[tuple[int, ...]] = []
         for each, entry in zip(everything, self.layers, strict=True):
@@ -95,20 +95,25 @@ class Plan:
             entry["last_link"] = len(links)
         self.late_biases.sort(key=lambda late: late[0])
         self.coefficients = self._coefficients.pack()
-        arenas = (self._index.pack(), self._short.pack(), self._long.pack())
+        arenas = (self._lookup.pack(), self._short.pack(), self._long.pack())
         self.wiring = tables.Wiring(np.array(links, tables.LINK), *arenas)
 
     def _place(self, layer: Input | Cells, entry: np.void) -> None:
         layout = self.layouts[layer.name]
         entry["row"], entry["width"] = layout.row, layout.width
         entry["plane"] = layout.height * layout.width
-        entry["graded"], entry["key"], entry["trace"] = layer.graded, -1, -1
+        entry["graded"], entry["probe"], entry["trace"] = layer.graded, -1, -1
         entry["neuron"] = self.neurons
         self.neurons += layer.size
         if isinstance(layer, Cells):
             entry["kind"], entry["keep"] = layer.kind, layer.keep
             entry["first"], entry["tiles"] = self.tiles, layout.places // LANES
-            entry["columns"] = self._index.add(layout.columns)
+            entry["columns"] = self._lookup.add(layout.columns)
+            entry["depth"], entry["channels"] = layout.channels, -1
+            if layout.channels > 1:
+                entry["channels"] = self._lookup.add(
+                    np.maximum(layout.columns, 0) // entry["plane"]
+                )
             self.tiles += -(-layout.places // (LANES * MARKS_AT_ONCE)) * MARKS_AT_ONCE
             self._add_coefficients(layer, layout, entry)
 
@@ -155,7 +160,7 @@ class Plan:
             found.wide,
             short,
             *(
-                self._index.add(each)
+                self._lookup.add(each)
                 for each in (found.rows, found.places, found.starts, found.offsets)
             ),
             self._short.add(narrow) if short else self._long.add(found.weights),

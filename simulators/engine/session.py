@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 
 from neuro_hw.backend import Engine, Probe, Session
-from neuro_hw.signals import Signal, Spikes, Trace, join
+from neuro_hw.signals import PackedSpikes, Signal, Spikes, Trace, join
 from neuro_hw.simulators.engine import tables
 from neuro_hw.simulators.engine.kernels import advance
 from neuro_hw.simulators.engine.lanes import LANES
 from neuro_hw.simulators.engine.plan import Plan, aligned_zeros
 
-_ROOM = 2**16  # spikes logged or recorded between two tidy-ups; small enough to stay in cache
-_TRACE_VALUES = 2**22  # held in memory order at a time
-_STEP_BITS = 20  # of a recorded spike's key
+_ROOM = 2**16  # spikes logged between two tidy-ups; small enough to stay in cache
+_BLOCK_VALUES = 2**22  # of traces and spike counts, held in the kernels' form at a time
 _STAGGER = 33 * LANES  # keeps a tile's two states out of the same cache set
 _NO_VALUES = np.zeros(0)
 
@@ -44,12 +44,9 @@ class _Setup:
             for probe in probes
             if probe.quantity == "output" and not plan.cells[probe.population].graded
         ]
-        self.shift = max(
-            (plan.cells[name].size for name, _ in self.spiking), default=1
-        ).bit_length()
-        for slot, (name, _) in enumerate(self.spiking):
-            self.layers["key"][plan.number[name]] = slot << (_STEP_BITS + self.shift)
-        self.bounds = np.arange(len(self.spiking) + 1) << (_STEP_BITS + self.shift)
+        self.numbers = [plan.number[name] for name, _ in self.spiking]
+        self.layers["probe"][self.numbers] = range(len(self.numbers))
+        self.deepest = int(self.layers["depth"].max(initial=0))
         real = [probe for probe in probes if probe not in self.spiking]
         self.trace_width = 0
         self.neuron_slots: dict[str, slice] = {}
@@ -70,8 +67,8 @@ class _Setup:
             + plan.layouts[probe.population].places_of_neurons()
             for probe in real
         }
-        self.most_steps = max(_TRACE_VALUES // self.trace_width, 1) if real else 2**_STEP_BITS
-        self.most_steps = min(self.most_steps, 2**_STEP_BITS)
+        per_step = len(self.spiking) + (self.trace_width if real else 0)
+        self.most_steps = max(_BLOCK_VALUES // max(per_step, 1), 1)
         self.widest = int(self.layers["tiles"].max(initial=0)) + 1
 
 
@@ -84,7 +81,6 @@ class _EventSession(Session):
         memory = aligned_zeros(2 * places + _STAGGER, np.float64)
         # Room for a step in which every neuron fires. Pages that are never used cost nothing.
         capacity = self._room + plan.neurons
-        self._keys = np.empty(capacity, np.int64)
         self._state = tables.State(
             # Copied as plain words, which is many times quicker than field by field.
             layers=setup.layers.view(np.int64).copy().view(tables.LAYER),
@@ -96,13 +92,22 @@ class _EventSession(Session):
             activity=np.zeros(plan.neurons, np.int64),
             awake=np.empty(setup.widest, np.int32),
             fired=np.empty(setup.widest, np.int64),
+            buckets=np.empty(setup.deepest, np.int64),
             starts=np.zeros((plan.longest_delay + 1, len(setup.layers) + 1), np.int64),
             log=np.empty(capacity, np.int64),
             values=np.empty(capacity),
-            counters=np.zeros(4, np.int64),
+            counters=np.zeros(3, np.int64),
         )
         for tiles in setup.restless:
             self._state.marks[tiles] = 1
+        self._make_shelves()
+
+    def _make_shelves(self) -> None:
+        """A layer cannot record more in one call than the log takes."""
+        sizes = [self._room + self._plan.cells[name].size for name, _ in self._setup.spiking]
+        *self._shelves, total = accumulate(sizes, initial=0)
+        self._neurons = np.empty(total, np.int32)
+        self._state.layers["shelf"][self._setup.numbers] = self._shelves
 
     def advance(self, inputs: Mapping[str, Signal], steps: int) -> dict[Probe, Signal]:
         parts, done = [], 0
@@ -135,24 +140,26 @@ class _EventSession(Session):
         setup, counters = self._setup, self._state.counters
         traces = np.empty((steps if setup.columns else 1, setup.trace_width))
         events = self._queue(inputs)
-        found, step = [], 0
+        ends = np.zeros((len(setup.spiking), steps + 1), np.int64)
+        found: list[list[np.ndarray]] = [[] for _ in setup.spiking]
+        step = 0
         while step < steps:
             if counters[tables.HEAD] - counters[tables.TAIL] > self._room:
                 self._forget()
-            chunk = tables.Chunk(*events, self._keys, traces)
-            step = advance(
-                self._plan.wiring, self._state, chunk, step, steps, setup.shift, self._room
-            )
-            keys = np.sort(self._keys[: counters[tables.RECORDED]])
-            counters[tables.RECORDED] = 0
-            found.append((keys, keys.searchsorted(setup.bounds)))
+            chunk, began = tables.Chunk(*events, self._neurons, ends, traces), step
+            step = advance(self._plan.wiring, self._state, chunk, step, steps, self._room)
+            self._state.layers["recorded"] = 0
+            counts = (ends[:, step] - ends[:, began]).tolist()
+            for parts, shelf, count in zip(found, self._shelves, counts, strict=True):
+                parts.append(self._neurons[shelf : shelf + count].copy())
         probed: dict[Probe, Signal] = {}
-        for slot, probe in enumerate(setup.spiking):
-            keys = np.concatenate([each[cuts[slot] : cuts[slot + 1]] for each, cuts in found])
-            index = keys & ((1 << setup.shift) - 1)
-            keys -= setup.bounds[slot]
-            keys >>= setup.shift
-            probed[probe] = Spikes(self._plan.cells[probe.population].shape, steps, keys, index)
+        for probe, parts, end in zip(setup.spiking, found, ends, strict=True):
+            opens = np.ones(steps + 1, bool)
+            np.not_equal(end[1:], end[:-1], out=opens[:-1])
+            (busy,) = opens.nonzero()
+            neurons = np.concatenate(parts) if len(parts) > 1 else parts[0]
+            shape = self._plan.cells[probe.population].shape
+            probed[probe] = PackedSpikes(shape, steps, busy[:-1], end[busy], neurons)
         for probe, columns in setup.columns.items():
             cells = self._plan.cells[probe.population]
             raw = traces.take(columns, axis=1).reshape(steps, *cells.shape)
@@ -194,9 +201,9 @@ class _EventSession(Session):
         if 4 * kept > self._room:
             self._room = 6 * kept
             capacity = self._room + self._plan.neurons
-            self._keys = np.empty(capacity, np.int64)
+            self._make_shelves()
             state = self._state = state._replace(
-                log=np.empty_like(self._keys), values=np.empty(capacity)
+                log=np.empty(capacity, np.int64), values=np.empty(capacity)
             )
         state.log[:kept] = log
         if state.layers["graded"].any():

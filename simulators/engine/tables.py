@@ -41,7 +41,11 @@ LAYER = np.dtype(
         ("last_link", np.int64),
         ("graded", np.int64),
         ("neuron", np.int64),  # the number of its first neuron among all
-        ("key", np.int64),  # added to the keys of its spikes, or -1 if they are not recorded
+        ("channels", np.int64),  # in `lookup`: each place's channel; -1 if places are in order
+        ("depth", np.int64),  # channels
+        ("probe", np.int64),  # its row in a chunk's `ends`, or -1 if its spikes are not recorded
+        ("shelf", np.int64),  # where its recorded spikes start in a chunk's `neurons`
+        ("recorded", np.int64),  # how many are there
         ("trace", np.int64),  # where v and then j go in a row of `traces`, or -1
         ("overflows", np.int64),  # tile updates in which u wrapped or v hit the floor
         ("cursor", np.int64),  # an input's next event
@@ -86,6 +90,7 @@ class State(NamedTuple):
     activity: np.ndarray  # by neuron
     awake: np.ndarray  # scratch: tiles
     fired: np.ndarray  # scratch: tile << 8 | lanes
+    buckets: np.ndarray  # scratch: by channel
     starts: np.ndarray  # a ring over steps: where each layer's spikes start in the log
     log: np.ndarray  # recent spikes, as row << 32 | place
     values: np.ndarray  # beside the log, for graded layers
@@ -93,7 +98,7 @@ class State(NamedTuple):
 
 
 # In `counters`. Positions in `starts` count from the first spike ever, and so do HEAD and TAIL.
-NOW, HEAD, TAIL, RECORDED = range(4)
+NOW, HEAD, TAIL = range(3)
 
 
 class Chunk(NamedTuple):
@@ -102,5 +107,6 @@ class Chunk(NamedTuple):
     step: np.ndarray
     neuron: np.ndarray
     value: np.ndarray
-    keys: np.ndarray  # recorded spikes, as layer key + (step << shift) + neuron
+    neurons: np.ndarray  # of the recorded spikes
+    ends: np.ndarray  # by probe and step: how many of those there are by the end of the step
     traces: np.ndarray
