@@ -110,8 +110,9 @@ def _pool(
     ranked: np.ndarray,
     travel: np.ndarray,
 ) -> None:
-    """Per measurement and axis, the mean of the middle half of the recent travel times nearby.
+    """Per measurement and axis, the mean of the typical travel times nearby.
 
+    Those are the middle half, and any within a step of it, lest whole steps round the mean off.
     `travel` stays zero where the samples are too few or disagree, as they do for noise and flicker.
     Samples are ranked by counting, which has no branches and so beats sorting at this size.
     """
@@ -138,15 +139,19 @@ def _pool(
             if usable:
                 for place in range(count, _PLACES):
                     recent[place] = 2**30
-                low, high, total = count // 4, count - count // 4 - 1, 0
+                low, high, total, kept = count // 4, count - count // 4 - 1, 0, 0
                 for place in range(count):
                     key, rank = recent[place], 0
                     for other in range(_PLACES):
                         rank += recent[other] < key
                     ranked[rank] = key // _PLACES
-                for place in range(low, high + 1):
-                    total += ranked[place]
-                travel[end, axis] = total / (high + 1 - low) - _ZERO
+                for place in range(count):
+                    typical = (ranked[low] - 1 <= ranked[place]) & (
+                        ranked[place] <= ranked[high] + 1
+                    )
+                    total += typical * ranked[place]
+                    kept += typical
+                travel[end, axis] = total / kept - _ZERO
                 square += travel[end, axis] * travel[end, axis]
                 spread += (ranked[high] - ranked[low]) * (ranked[high] - ranked[low])
             axis += 1

@@ -12,7 +12,14 @@ import pandas as pd
 
 from neuro_hw.library import LibraryNetwork, Stimulus
 from neuro_hw.networks.vision import scenes
-from neuro_hw.networks.vision.circuit import FlowCircuit, Size, check_setting, flow_table
+from neuro_hw.networks.vision.circuit import (
+    FlowCircuit,
+    FlowTruth,
+    Size,
+    check_setting,
+    flow_errors,
+    flow_table,
+)
 from neuro_hw.networks.vision.wiring import Tap, Wiring, add_onsets
 from neuro_hw.signals import Spikes
 
@@ -35,7 +42,7 @@ REST = 5  # steps for which a unit of layer 2 is silent after a spike
 FRAME = 12  # steps over which the decoder counts spikes
 MIN_SPIKES = 2  # at one site in one frame
 MIN_COHERENCE = 0.85  # the length of the mean of their directions
-STIMULUS_SIZE = (24, 20)
+STIMULUS_SIZE = (32, 26)
 
 
 @dataclass(frozen=True)
@@ -184,11 +191,20 @@ class OrchardDecoder:
         return flow_table(frame * FRAME, x * self._stride, y * self._stride, velocity)
 
 
+def share_in_tune(table: pd.DataFrame, truth: FlowTruth) -> float:
+    """The share of estimates less than one unit off: 45° in direction and √2 in speed.
+
+    An estimate that is exactly one unit off, as a slanted edge's normal flow is, does not count.
+    """
+    errors = flow_errors(table, truth)
+    return float(np.mean((errors["direction"] < 44.9) & (np.abs(np.log2(errors["speed"])) < 0.499)))
+
+
 def stimulus(settings: OrchardSettings) -> Stimulus:
     """A diamond, none of whose edges faces the way that it moves."""
     speed = 1 / (PACES[5] * settings.dt)
-    diamond = scenes.polygon(4, radius=5, centre=(4, 9.5), degrees=45)
-    events = scenes.film(diamond, (speed, 0), STIMULUS_SIZE, 16 / speed)
+    diamond = scenes.polygon(4, radius=8, centre=(9, 12.5), degrees=45)
+    events = scenes.film(diamond, (speed, 0), STIMULUS_SIZE, 14 / speed)
     description = f"a simulated diamond that moves at {speed:.3g} px/s along x"
     return Stimulus(description, (events,), (speed, 0))
 

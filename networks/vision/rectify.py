@@ -19,7 +19,7 @@ from neuro_hw.networks.vision.circuit import Size
 MAX_FILE_BYTES = 16 * 2**20
 # YAML, XML and JSON differ only in the punctuation between a name and its numbers.
 _ENTRY = re.compile(
-    r"""\b(\w{1,64})
+    r"""(?<![/\w]) (\w{1,64})
     (?: \W{1,99} (?:type_id\W{1,9})? opencv-(?:nd-)?matrix [^\[]{0,400}? data"?\s*(?::\s*\[|>)
       | "?:\s{0,99}\[ | > )
     ([-+.,\w\s]*+) [\]<]""",

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from neuro_hw.events import Events
 from neuro_hw.events.camera import Camera
@@ -86,6 +87,19 @@ def film(
     return camera.record(frames, count / seconds)
 
 
+def moving_polygon(sides: int, slant: float, speed: float, degrees: float) -> Events:
+    """A polygon that crosses 16 pixels of a 48×48 sensor, with one side `slant` off its heading."""
+    x, y = velocity(-8, degrees)
+    picture = polygon(sides, 9 if sides > 3 else 7, (24 + x, 24 + y), degrees + slant)
+    return film(picture, velocity(speed, degrees), (48, 48), 16 / speed)
+
+
+def labelled(events: Events, disparity: float | np.ndarray) -> pd.DataFrame:
+    """Left events with the disparity of their pixels."""
+    values = np.broadcast_to(disparity, (events.height, events.width))[events.y, events.x]
+    return pd.DataFrame({"t": events.t, "x": events.x, "y": events.y, "disparity": values})
+
+
 def stereogram(
     size: Size,
     far: int,
@@ -102,7 +116,7 @@ def stereogram(
     """
     width, height = size
     y, x = np.mgrid[:height, :width]
-    window = (abs(x - (width + near) / 2) < width / 4) & (abs(y - height / 2) < height / 3)
+    window = (abs(x - (width + near) / 2) < width / 4) & (abs(y - height / 2) < max(height / 3, 10))
     in_right = np.roll(window, -near, axis=1)
     pattern = dots(pitch, 0.5, camera.seed)
     offset = 100 * pitch  # the nearer plane shows another part of the pattern

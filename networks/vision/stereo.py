@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -23,13 +23,15 @@ from neuro_hw.networks.vision.circuit import (
 )
 from neuro_hw.networks.vision.stereo_circuit import CROWD, LATENCY, stereo_graph
 from neuro_hw.networks.vision.stereo_decoder import StereoDecoder
+from neuro_hw.signals import Spikes
 
 if TYPE_CHECKING:
     from neuro_hw.networks.vision.rectify import Rectifier
+    from neuro_hw.result import Result
 
-DT = 1e-3
+STEP_US = 1000
 EYES = ("left", "right")
-STIMULUS_SIZE = (32, 12)
+STIMULUS_SIZE = (48, 12)
 MAX_DISPARITY = 512
 MAX_DISPARITIES = 250  # a referee hears them all, through one TrueNorth core's axons
 CLOSE = 1.5  # pixels within which an answer counts as right
@@ -77,7 +79,7 @@ class Stereo(VisionCircuit):
             from neuro_hw.networks.vision.rectify import read_rectifiers
 
             self._rectifiers = read_rectifiers(settings.calibration, self.size)
-        self.graph = stereo_graph(self.size, self._disparities, settings.cooperation, DT)
+        self.graph = stereo_graph(self.size, self._disparities, settings.cooperation, STEP_US / 1e6)
 
     def encoder(self) -> Encoder:
         return RectifyingEncoder(EYES, self._rectifiers) if self._rectifiers else EventEncoder(EYES)
@@ -92,6 +94,29 @@ class Stereo(VisionCircuit):
         errors = np.abs(table["disparity"].to_numpy() - known)[np.isfinite(known)]
         percent = 100 * float(np.mean(errors > CLOSE)) if len(errors) else 100.0
         return Score(f"answers over {CLOSE} px off", percent, "%")
+
+    def raw_answers(self, result: Result) -> pd.DataFrame:
+        """A whole run's output spikes before any pooling, with `t` in µs, at rectified pixels."""
+        spikes = cast(Spikes, result["output"])
+        channel, y, x = np.unravel_index(spikes.index, spikes.shape)
+        t = (result.start_us or 0) + (spikes.step - LATENCY) * STEP_US
+        return pd.DataFrame(
+            {"t": t, "x": x, "y": y, "disparity": self._disparities.start + channel}
+        )
+
+
+def compare_with_labels(answers: pd.DataFrame, labels: pd.DataFrame) -> tuple[float, np.ndarray]:
+    """The share of labelled left events that were answered, and each answer's error in pixels.
+
+    Both tables have the columns t (in µs), x, y and disparity. Labels that are not finite are
+    left out.
+    """
+    labels = labels[np.isfinite(labels["disparity"])].reset_index(drop=True)
+    phase = answers["t"].iloc[0] % STEP_US if len(answers) else 0
+    labels = labels.assign(t=labels["t"] - (labels["t"] - phase) % STEP_US).reset_index()
+    pairs = labels.merge(answers, on=["t", "x", "y"], suffixes=("_true", ""))
+    errors = (pairs["disparity"] - pairs["disparity_true"]).abs().to_numpy()
+    return pairs["index"].nunique() / max(len(labels), 1), errors
 
 
 def stimulus(settings: StereoSettings) -> Stimulus:

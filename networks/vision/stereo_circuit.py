@@ -17,15 +17,15 @@ from neuro_hw.networks.vision.wiring import Tap, Wiring
 POLARITIES = range(2)
 TOLERANCE = 2  # steps by which a left and a right event may differ
 SUPPORT = (5, 9)  # columns and rows on each side: 209 of a TrueNorth core's 256 axons
-GOAL = 64  # matches that win the race
+GOAL = 100  # matches that win the race
 URGE = 2  # added to every disparity of a pixel at each step in which it is hurried
 CROWD = 4  # this many disparities in a dead heat decide nothing
-PATIENCE = 16  # steps from a left event until its pixel is hurried, if it has no winner
+PATIENCE = 6  # steps from a left event until its pixel is hurried, if it has no winner
 HOLD = 100  # steps after which a winner has to win again
 LATENCY = PATIENCE + GOAL // URGE + 4  # steps from a left event to its answer
 
 # The referee's channels.
-FINISH, HEAT, CLEAR_WIN, ASK, HURRY = range(5)
+FINISH, HEAT, CLEAR_WIN, NO_WIN, ASK, HURRY = range(6)
 
 
 def stereo_graph(size: Size, disparities: range, cooperation: bool, dt: float) -> nir.NIRGraph:
@@ -73,19 +73,21 @@ def _add_race(wiring: Wiring, count: int, plane: tuple[int, int], cooperation: b
     weight = 1 if cooperation else GOAL
     wiring.connect("match", "disparity", [Tap(c, c, weight, 0, dx, dy) for c, dx, dy in nearby])
 
-    wiring.gates("referee", (5, *plane), needs=[1, CROWD, 1, 1, 1])
+    wiring.gates("referee", (6, *plane), needs=[1, CROWD, 1, 2, 1, 1])
     heard = ((FINISH, 1), (HEAT, 1), (HURRY, -3))
     wiring.connect("disparity", "referee", [Tap(r, c, w) for c in channels for r, w in heard])
     deaf = [Tap(FINISH, FINISH, -count, delay) for delay in (1, 2)]  # until the wipe has passed
     clear_win = [Tap(CLEAR_WIN, FINISH, 1, 1), Tap(CLEAR_WIN, HEAT, -1, 1)]
-    wiring.connect("referee", "referee", deaf + clear_win)
+    no_win = [Tap(NO_WIN, FINISH, 1, 1), Tap(NO_WIN, HEAT, 1, 1)]
+    wiring.connect("referee", "referee", deaf + clear_win + no_win)
     wiring.connect("referee", "disparity", [Tap(c, FINISH, GOAL, 2) for c in channels])
 
     # A winner holds itself until the next finish. The wipe is a dead heat, which cancels itself.
+    # A runner-up that is one step behind shares the win, unless there was none.
     wiring.gates("winner", (count, *plane))
     wiring.connect("disparity", "winner", [Tap(c, c, 2) for c in channels])
     wiring.connect("winner", "winner", [Tap(c, c, 1, 1) for c in channels])
-    rulings = ((FINISH, -1), (HEAT, -2))
+    rulings = ((FINISH, -1), (HEAT, -2), (NO_WIN, -2))
     wiring.connect("referee", "winner", [Tap(c, r, w) for c in channels for r, w in rulings])
 
 
