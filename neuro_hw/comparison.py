@@ -19,6 +19,7 @@ from neuro_hw.datasets import Classifier, Dataset, is_dataset, read_dataset
 from neuro_hw.errors import InputError, NotInstalledError, UnsupportedError
 from neuro_hw.frontend import Source, load, read
 from neuro_hw.frontend.reader import blaming
+from neuro_hw.inputs import by_name
 from neuro_hw.library import LibraryNetwork, Recording
 from neuro_hw.model import Model, Record, compile, cpu_count
 from neuro_hw.program import Program
@@ -121,7 +122,7 @@ class _Lineup:
         self._strict = names is not None
         if isinstance(names, str):
             names = [each.strip() for each in names.split(",") if each.strip()]
-        given = chip if isinstance(chip, list | tuple) else [] if chip is None else [chip]
+        given = [chip] if isinstance(chip, str | os.PathLike | Chip) else chip or []
         chips = {each.family: each for each in map(load_chip, given)}
         if len(chips) < len(given):
             raise InputError("Two chips are of one family. Compare them one after the other.")
@@ -214,7 +215,7 @@ def _graph(
     )
     lineup.compile(lambda name, **options: compile(program, name, **options), classifier, False)
     lengths = []
-    for names, batch in _batches(dataset) if dataset else [([None], [job.inputs])]:
+    for names, batch in _batches(dataset, program) if dataset else [([None], [job.inputs])]:
 
         def run(model: Model, batch: list[Any] = batch) -> list[Result]:
             return model.run_batch(batch, record, job.steps)
@@ -237,11 +238,21 @@ def _graph(
     )
 
 
-def _batches(dataset: Dataset) -> Iterator[tuple[Sequence[str | None], list[Any]]]:
+def _batches(
+    dataset: Dataset, program: Program
+) -> Iterator[tuple[Sequence[str | None], list[Any]]]:
+    def checked(number: int) -> Any:
+        sample = dataset[number]
+        try:
+            return by_name(sample, program.inputs)
+        except InputError as error:
+            raise InputError(f"{dataset.names[number]}: {error}") from error
+
     size = 4 * cpu_count()
     for start in range(0, len(dataset), size):
+        progress.report("Reading samples", start, len(dataset))
         numbers = range(start, min(start + size, len(dataset)))
-        yield [dataset.names[each] for each in numbers], [dataset[each] for each in numbers]
+        yield [dataset.names[each] for each in numbers], [checked(each) for each in numbers]
 
 
 def _library(

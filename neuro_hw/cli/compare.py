@@ -61,11 +61,11 @@ def command(
     from neuro_hw.report.outcome import check_limits
 
     check_limits(*gates)
-    notes: dict[str, None] = {}
-    given = job.options | {"calibration": job.calibration(calibration) or None}
+    given: dict[str, Any] = job.options
+    given.update(calibration=job.calibration(calibration) or None, chip=_chips(shared.chip))
     comparison = compare(
         network,
-        _inputs(job, notes),
+        _inputs(job),
         None if backends is None else options.listed(backends),
         steps=shared.steps,
         record=shared.probes,
@@ -73,10 +73,10 @@ def command(
         output=output,
         settings=job.settings,
         size=job.size,
-        **given | {"chip": _chips(shared.chip)},
+        **given,
     )
     failures = comparison.failures(*gates)
-    terminal.note([*notes, *comparison.notes])
+    terminal.note([*([] if _is_dataset(job) else job.notes), *comparison.notes])
     if as_json:
         failed = {"failures": comparison.faults + failures}
         terminal.say(json.dumps(comparison.to_dict() | failed, indent=2, allow_nan=False))
@@ -95,15 +95,20 @@ def _chips(text: str | None) -> list[str]:
     return [text] if text and Path(text).is_file() else options.listed(text)
 
 
-def _inputs(job: Job, notes: dict[str, None]) -> Any:
-    from neuro_hw.datasets import is_dataset, read_dataset
+def _is_dataset(job: Job) -> bool:
+    from neuro_hw.datasets import is_dataset
 
     paths = job.shared.input or []
-    if len(paths) == 1 and is_dataset(paths[0]):
-        # Each sample is cut and cleaned as a single input would be.
-        return read_dataset(
-            paths[0], lambda path: Job(job.network, replace(job.shared, input=[str(path)])).inputs()
-        )
-    inputs = job.inputs()
-    notes |= dict.fromkeys(job.notes)
-    return inputs
+    return len(paths) == 1 and is_dataset(paths[0])
+
+
+def _inputs(job: Job) -> Any:
+    from neuro_hw.datasets import read_dataset
+
+    def read_sample(path: Path) -> Any:
+        """Each is cut and cleaned as a single input would be."""
+        return Job(job.network, replace(job.shared, input=[str(path)])).inputs()
+
+    if job.shared.input and _is_dataset(job):
+        return read_dataset(job.shared.input[0], read_sample)
+    return job.inputs()

@@ -139,7 +139,7 @@ def load_chip(chip: Chip | PathLike) -> Chip:
             raise InputError(
                 f"The chip {chip!r} is provided by {' and '.join(owners)}. Uninstall one of them."
             )
-        return parse_chip(*owners.values(), origin=chip)
+        return parse_chip(next(iter(owners.values())), origin=chip)
     path = Path(chip)
     try:
         if not path.is_file():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from neuro_hw.cost.chip import Chip, Coefficients
-from neuro_hw.cost.units import si
+from neuro_hw.cost.units import counted, si
 from neuro_hw.cost.usage import Usage
 from neuro_hw.errors import InputError
 
@@ -199,7 +199,7 @@ class Cost:
         return (
             f"<Cost on {self.chip.name}, estimated ({self.chip.grade}): {si(self.energy, 'J')}, "
             f"of which {si(self.static_energy, 'J')} static, in {si(self.latency, 's')} "
-            f"on {self.cores:,} core(s)>"
+            f"on {counted(self.cores, 'core')}>"
         )
 
     def _dynamic_rows(self) -> Mapping[str, np.ndarray]:

@@ -10,6 +10,7 @@ to receive, shared among the links of its path.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -42,17 +43,17 @@ class Meter:
         plan, columns = self._plan, len(self._plan.tiles) + 1
         window = max(min(_WINDOW_CELLS // columns, steps), 1)
         load, farthest = np.zeros((window, columns, 3), np.int64), np.zeros(window, np.int64)
-        sources = [
+        sources: list[Any] = [
             (*_packed(signals[name]), route_of)
             for name, route_of in plan.route_of.items()
             if signals[name].count
         ]
-        shared = plan.routes, plan.messages, *self._scratch, self._fired, load, farthest
+        shared: Any = plan.routes, plan.messages, *self._scratch, self._fired, load, farthest
         done = [0] * len(sources)
         for start in range(0, steps, window):
             length = min(window, steps - start)
             for number, source in enumerate(sources):
-                done[number] = _gather(*source, *shared, done[number], start, length)
+                done[number] = _gather(done[number], start, length, *source, *shared)
             _settle(load, farthest, length, plan.neurons_by_core, plan.times[0], self._timing)
         self._steps += steps
 
@@ -70,7 +71,7 @@ class Meter:
 
 
 def _packed(signal: Signal) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """As in PackedSpikes: the steps with spikes, where each one's start, and the neurons."""
+    """As in PackedSpikes: the steps with spikes, where their spikes start, and the neurons."""
     if isinstance(signal, PackedSpikes):
         return signal.busy, signal.bounds, signal.neurons
     spikes = signal if isinstance(signal, Spikes) else Spikes.from_dense(signal.values)
@@ -80,6 +81,9 @@ def _packed(signal: Signal) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @kernel
 def _gather(
+    place: int,
+    start: int,
+    steps: int,
     busy: np.ndarray,
     bounds: np.ndarray,
     neurons: np.ndarray,
@@ -91,9 +95,6 @@ def _gather(
     fired: np.ndarray,
     load: np.ndarray,
     farthest: np.ndarray,
-    place: int,
-    start: int,
-    steps: int,
 ) -> int:
     """Add the window's spikes, from `place` in `busy` on, to its loads. Returns the next place.
 

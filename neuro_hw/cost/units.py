@@ -17,6 +17,10 @@ def si(value: float, unit: str = "") -> str:
     return f"{rounded / 10.0**power:.3g} {_PREFIXES[power]}{unit}".rstrip()
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def parse_quantity(text: str | None, unit: str, what: str) -> float | None:
     """A plain number, or one with its unit, such as "50uJ", "5 ms" or "99%"."""
     if text is None:

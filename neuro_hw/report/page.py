@@ -15,7 +15,7 @@ import jinja2
 from neuro_hw import progress
 from neuro_hw.cost.chip import GRADES, Figure
 from neuro_hw.cost.neurobench import DENSE_MAC_SOURCE
-from neuro_hw.cost.units import si
+from neuro_hw.cost.units import counted, si
 from neuro_hw.report import text
 from neuro_hw.signals import Spikes
 
@@ -91,7 +91,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"si": si, "percent": text.percent, "image": _image}
+    environment.filters |= {"si": si, "counted": counted, "percent": text.percent, "image": _image}
     environment.filters["whole"] = lambda number: f"{number:,.0f}"
     environment.globals |= {
         "text": text,
@@ -115,20 +115,20 @@ def _cost_rows(comparison: Comparison, row: Row) -> list[list[str]]:
     cost = row.result.cost
     assert cost and row.energy and row.latency and row.power
     samples, counts = comparison.labels is not None, cost.usage.counts
+    steps = max(cost.usage.steps, 1)
+    shares = [f"{part} {si(time / steps, 's')}" for part, time in cost.time_by_part.items()]
     rows = {
         "Energy an inference": text.spread(row.energy, "J", samples),
         "Latency": text.spread(row.latency, "s", samples),
         "Power at the sensor's pace": text.spread(row.power, "W", samples),
-        f"Static power of the {cost.cores:,} core(s) in use": si(cost.static_power, "W"),
-        f"Static power of {cost.chips:,} whole chip(s)": si(cost.whole_chip_static_power, "W"),
-        "Mean step": f"{si(cost.step_time, 's')}: "
-        + ", ".join(
-            f"{part} {si(seconds / max(cost.usage.steps, 1), 's')}"
-            for part, seconds in cost.time_by_part.items()
+        f"Static power of {counted(cost.cores, 'core')} in use": si(cost.static_power, "W"),
+        f"Static power of {counted(cost.chips, 'whole chip')}": si(
+            cost.whole_chip_static_power, "W"
         ),
+        "Mean step": si(cost.step_time, "s") + (f": {', '.join(shares)}" if shares[1:] else ""),
         "Slowest step": f"{si(cost.slowest_step, 's')}, so it "
         f"{'keeps' if cost.keeps_up else 'cannot keep'} up with a step every {si(cost.dt, 's')}",
-        "Pipeline lag": f"{cost.lag} step(s)",
+        "Pipeline lag": counted(cost.lag, "step"),
         "First output after": row.first_output and si(row.first_output, "s"),
         "Stable decision after": row.stable_decision and si(row.stable_decision, "s"),
         "On the chip, in the whole run": f"{counts.synaptic_events:,} synaptic events, "
@@ -152,7 +152,9 @@ def _coefficient_rows(row: Row) -> list[list[str]]:
 def _described(key: str, figure: Figure) -> tuple[str, str]:
     what, _, quantity = key.rpartition("_")
     if isinstance(figure.value, tuple):
-        value = ", ".join(f"{si(time, 's')} at {tiles} tile(s)" for tiles, time in figure.value)
+        value = ", ".join(
+            f"{si(time, 's')} at {counted(tiles, 'tile')}" for tiles, time in figure.value
+        )
     else:
         value = si(figure.value, _UNITS[quantity])
     return _COEFFICIENTS[what], value + (f" ({figure.note})" if figure.note else "")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from neuro_hw.conformance.agreement import unmatched
 from neuro_hw.cost.estimate import PARTS
 from neuro_hw.cost.units import si
 from neuro_hw.errors import InputError
@@ -192,7 +193,10 @@ def outputs(results: Sequence[Result]) -> Figure:
             signal, width = result[name], 0.8 / len(results)
             spiking = isinstance(signal, Spikes)
             totals = signal.activity() if spiking else signal.dense().sum(axis=0).ravel()
-            style = {"label": _label(result.backend), "color": _COLOURS[place % len(_COLOURS)]}
+            style: dict[str, Any] = {
+                "label": _label(result.backend),
+                "color": _COLOURS[place % len(_COLOURS)],
+            }
             if signal.size <= 64:
                 axes.bar(
                     np.arange(signal.size) - 0.4 + width * (place + 0.5), totals, width, **style
@@ -231,9 +235,11 @@ def _most_telling(result: Result, other: Result, mark: Divergence | None) -> lis
 
 
 def _draw_spikes(axes: Axes, spikes: Spikes, rival: Spikes) -> str:
-    mine, theirs = spikes.keys, rival.keys
-    shared = np.isin(mine, theirs, assume_unique=True)
-    groups = mine[shared], mine[~shared], theirs[~np.isin(theirs, mine, assume_unique=True)]
+    mine = spikes.keys
+    groups = mine, mine[:0], mine[:0]
+    if spikes != rival:
+        missing = unmatched(spikes, rival)
+        groups = np.delete(mine, mine.searchsorted(missing)), missing, unmatched(rival, spikes)
     differing = len(groups[1]) + len(groups[2])
     for keys, colour in zip(groups, (_SHARED, _MISSING, _EXTRA), strict=True):
         # A handful of differing spikes must stand out among thousands.
@@ -243,7 +249,7 @@ def _draw_spikes(axes: Axes, spikes: Spikes, rival: Spikes) -> str:
             keys = np.random.default_rng(0).choice(keys, MAX_DOTS, replace=False)
         alpha = 0.35 if differing and colour == _SHARED else 0.9
         axes.plot(*np.divmod(keys, spikes.size), ".", ms=size, mew=0, color=colour, alpha=alpha)
-    axes.set(ylim=(-0.5, spikes.size - 0.5), ylabel="neuron")
+    axes.set(ylim=(-0.5 - spikes.size / 40, spikes.size * 1.025 - 0.5), ylabel="neuron")
     axes.yaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))
     caption = f"{spikes.count:,} spikes"
     if differing:

@@ -51,6 +51,13 @@ def test_bad_labels_are_named(tmp_path, rows, named):
         nh.compare(two_layers(), folder, ["native"])
 
 
+def test_a_sample_that_does_not_fit_is_named(tmp_path):
+    folder = folder_with(tmp_path, "file,label\n007.npy,0")
+    np.save(folder / "007.npy", np.zeros((10, 3)))
+    with pytest.raises(nh.InputError, match=r"007\.npy: Input 'input' takes shape"):
+        nh.compare(two_layers(), folder, ["native"])
+
+
 def test_a_folder_without_labels_is_refused(tmp_path):
     with pytest.raises(nh.InputError, match=r"labels\.csv does not exist"):
         read_dataset(tmp_path)
