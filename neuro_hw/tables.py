@@ -172,7 +172,7 @@ def _unit(text: str) -> str:
 
 
 def _name_and_unit(cell: str) -> tuple[str, str]:
-    name, unit = cell.lower(), ""
+    name, unit = cell.lower().partition("@")[0], ""  # faery writes x@WIDTH and y@HEIGHT
     if len(name) < 100 and (match := _NAME_AND_UNIT.fullmatch(name)):
         name, unit = match[1] or match[3], match[2] or match[4] or ""
     return re.sub(r"[\s-]+", "_", name), _unit(unit)
@@ -285,7 +285,7 @@ def read_blocks(
 
 
 def _clean_block(block: str, layout: Layout, strict: Sequence[str]) -> dict[str, np.ndarray] | None:
-    if "\0" in block or block.count('"') % 2:
+    if "\0" in block or ('"' in block and block.count('"') % 2):
         return None
     try:
         frame = pd.read_csv(

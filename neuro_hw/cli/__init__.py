@@ -22,7 +22,6 @@ COMMANDS = (
     "run",
     "compile",
     "conform",
-    "tune",
     "sweep",
     "export",
     "inspect",

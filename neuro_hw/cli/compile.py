@@ -38,6 +38,11 @@ def command(
     with files.filling(out) as folder:
         summary = found.export(program, replace(chosen, settings=job.backend_settings), folder)
         written = sorted(each.name for each in folder.iterdir())
+        touched = {Path(out, name).resolve() for name in (*written, *found.optional_files)}
+        if not job.library and Path(network).resolve() in touched:
+            raise InputError(f"--out {out} would replace {network}. Choose another folder.")
+    for stale in set(found.optional_files) - set(written):
+        Path(out, stale).unlink(missing_ok=True)
     terminal.note([*job.notes, *program.notes])
     terminal.say(summary)
     terminal.say(f"Wrote {', '.join(written)} in {out}")

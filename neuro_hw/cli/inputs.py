@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _EVENT_OPTIONS = ("time_unit", "crop", "downsample", "denoise", "drop_hot_pixels")
 _WINDOW_OPTIONS = ("start", "stop")
+# An event may cause dozens of output spikes, all of which are held until its chunk is decoded.
+_CHUNK_EVENTS = 2**14
 
 
 class InputFiles:
@@ -31,6 +33,8 @@ class InputFiles:
         self._library = library
         self._shared = shared
         self._notes: list[str] = []
+        # The events before and up to the end of the latest chunk, and those of its whole file.
+        self.position: tuple[int, int, int | None] | None = None
         named = [_name_and_path(each) for each in shared.input or ()]
         self._names = [name for name, _ in named]
         self.paths = [path for _, path in named]
@@ -54,7 +58,7 @@ class InputFiles:
 
     def streams(self) -> list[Iterator[Recording]]:
         return [
-            self._filtered(each, each.chunks())
+            self._filtered(each, each.chunks(_CHUNK_EVENTS))
             if isinstance(each, events.EventFile)
             else iter([self._rows_in_window(each)])
             for each in self._opened
@@ -165,10 +169,12 @@ class InputFiles:
             self._notes.append(f"{file.path.name}: {hot.sum()} hot pixel(s) were dropped.")
         width, height = self._size_of(file)
         start, stop = self._window_us
-        kept = 0
+        kept = read = 0
         for chunk in chunks:
             if stop is not None and chunk.t[0] >= stop:
                 break
+            self.position = read, read + len(chunk), file.count
+            read += len(chunk)
             chunk = chunk if hot is None else events.drop_pixels(chunk, hot)
             if chunk.size != (width, height):
                 chunk = replace(chunk, width=width, height=height)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -55,7 +56,7 @@ class _Collector:
         self.results[len(self.results) if self.keep_results else 0 :] = [result]
         self.counts.update({name: result[name].count for name in result})
         self.wall_time += result.wall_time
-        progress.report("Steps done:", result.first_step + result.steps)
+        progress.report(f"Running on {result.backend}", 1, 1)
 
     def table(self) -> pd.DataFrame:
         import pandas as pd
@@ -88,6 +89,7 @@ def run(
     check_output("--plot", plot, (*PICTURES, ".gif"), sources)
     samples = job.calibration(calibration)
     with ExitStack() as stack:
+        stack.enter_context(progress.watching(partial(_show_progress, job)))
         draft = stack.enter_context(drafting(out))
         csv = None
         if draft and suffix == ".csv":
@@ -111,6 +113,15 @@ def run(
     _summarise(network, collector)
     for line in (*remarks, *(f"Wrote {path}" for path in (out, plot) if path)):
         terminal.say(line)
+
+
+def _show_progress(job: Job, what: str, done: float, total: float | None) -> None:
+    """A stream reports its share of one chunk. Show the share of the whole file instead."""
+    if total and what.startswith("Running") and job.files.position:
+        before, after, count = job.files.position
+        what += "" if count else ", events done:"
+        done, total = before + (after - before) * done / total, count
+    terminal.show_progress(what, done, total)
 
 
 def _run_compiled(path: str, backend: str, out: str | None) -> None:

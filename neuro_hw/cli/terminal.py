@@ -60,6 +60,7 @@ class _Status:
 
 
 _status = _Status()
+show_progress = _status.update
 
 
 @contextmanager
@@ -68,7 +69,7 @@ def showing_progress() -> Iterator[None]:
     painter = threading.Thread(target=_status.draw_until, args=(stop,), daemon=True)
     painter.start()
     try:
-        with progress.watching(_status.update):
+        with progress.watching(show_progress):
             yield
     finally:
         stop.set()

@@ -153,17 +153,25 @@ def _check_evt_clock(path: Path, offset: int, version: str, notes: Notes) -> Non
 
 
 def open_event_stream(path: Path, notes: Notes) -> Source:
-    source, decoder = _decoded(path, "es")
-    with _faery(path) as faery, faery.es.Decoder(path, 0) as stored:
+    with _faery(path) as faery, faery.es.Decoder(path, 0) as decoder:
+        kind, size = decoder.event_type, decoder.dimensions
+    if kind not in ("dvs", "atis"):
+        raise InputError(f"{path} holds {kind} events. Give a DVS or ATIS recording.")
+
+    def packets() -> Iterator[Packet]:
         last = b""
-        for array in stored:
-            last = struct.pack("<HH", array["x"][-1], array["y"][-1]) if len(array) else last
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - 2**16, 0))
-        # Only the bytes that mark passing time may follow the last event's x and y.
-        tail = file.read().rstrip(
-            b"\xfc\xfd\xfe\xff" if decoder.event_type == "atis" else b"\xfe\xff"
-        )
-    if len(tail) >= len(last) and not tail.endswith(last):
-        raise cut_short(path)
-    return source
+        with _faery(path) as faery, faery.es.Decoder(path, 0) as decoder:
+            for array in filter(len, decoder):
+                last = struct.pack("<HH", array["x"][-1], array["y"][-1])
+                t, x, y, p = structured_columns(
+                    array[~array["exposure"]] if kind == "atis" else array
+                )
+                yield t, x, size[1] - 1 - y, p  # the format counts rows from the bottom
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - 2**16, 0))
+            # Only the bytes that mark passing time may follow the last event's x and y.
+            tail = file.read().rstrip(b"\xfc\xfd\xfe\xff" if kind == "atis" else b"\xfe\xff")
+        if len(tail) >= len(last) and not tail.endswith(last):
+            raise cut_short(path)
+
+    return Source(packets, size)

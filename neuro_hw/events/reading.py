@@ -15,6 +15,7 @@ from neuro_hw.errors import InputError
 from neuro_hw.events import arrays, binary, packed
 from neuro_hw.events.recording import (
     MAX_SIDE,
+    MAX_TIME_US,
     Events,
     check_inside,
     checked_size,
@@ -93,7 +94,8 @@ class EventFile:
         self._unit = self._source.unit or time_unit
         self._rounding = self._unit is not None
         self._extent = self._source.least_size
-        self._scanned = False
+        self.count: int | None = None  # known once the file has been read to its end
+        self._shuffled = False  # some event is too late to be sorted within two batches
         self._only_batch: Packet | None = None
 
     @property
@@ -101,7 +103,7 @@ class EventFile:
         """Width and height. Taking them from the events costs one pass over the file."""
         if self.known_size:
             return self.known_size
-        if not self._scanned:
+        if self.count is None:
             count = 0
             for batch in self._batches():
                 count += len(batch[0])
@@ -115,6 +117,9 @@ class EventFile:
         return tuple(f"{self.path.name}: {note}" for note in self._notes)
 
     def read(self) -> Events:
+        return self._events(self._whole())
+
+    def _whole(self) -> Packet:
         batches, count = [], 0
         for batch in self._batches():
             batches.append(batch)
@@ -122,13 +127,13 @@ class EventFile:
             cure = "Read it in chunks with stream_events."
             limits.check_array(count * _BYTES_PER_EVENT, self.path.name, cure)
             self._report(count)
-        return self._events(self._sorted(_joined(batches)))
+        return self._sorted(_joined(batches))
 
     def chunks(self, chunk_events: int = BATCH_EVENTS) -> Iterator[Events]:
         if chunk_events < 1:
             raise InputError(f"chunk_events must be at least 1, not {chunk_events}.")
         self.size  # noqa: B018  (settled before the first chunk, in a pass of its own if need be)
-        for batch in self._batches_in_order():
+        for batch in [self._whole()] if self._shuffled else self._batches_in_order():
             for start in range(0, len(batch[0]), chunk_events):
                 yield self._events(tuple(each[start : start + chunk_events] for each in batch))
 
@@ -136,12 +141,11 @@ class EventFile:
         """Each batch waits for the next, which may hold earlier events."""
         batches = self._batches()
         held = self._sorted(next(batches))
-        released = None
         for batch in batches:
-            if released is not None and batch[0].min() < released:
+            if self._shuffled:
                 raise InputError(
                     f"{self.path} is too far out of time order to stream: t = {batch[0].min()} µs "
-                    f"comes long after t = {released} µs. Sort it by time; read_events does."
+                    "comes long after later times. Sort it by time, as read_events does."
                 )
             count = len(held[0])
             if batch[0].min() < held[0][-1]:
@@ -150,7 +154,6 @@ class EventFile:
                     tuple(each[part] for each in merged)
                     for part in (slice(count), slice(count, None))
                 )
-            released = held[0][-1]
             yield held
             held = self._sorted(batch)
         yield held
@@ -162,10 +165,13 @@ class EventFile:
             return
         pending: list[Packet] = []
         count = total = 0
+        latest = [-MAX_TIME_US] * 2  # the highest time up to each batch
         with self._naming_the_file():
             for packet in chain(self._source.packets(), [None]):
                 if pending and (packet is None or count >= BATCH_EVENTS):
                     batch = self._checked(_joined(pending))
+                    self._shuffled |= bool(batch[0].min() < latest[-2])
+                    latest = [latest[-1], max(latest[-1], int(batch[0].max()))]
                     if packet is None and not total:
                         self._only_batch = batch
                     pending, total, count = [], total + count, 0
@@ -175,7 +181,7 @@ class EventFile:
                     count += len(packet[0])
         if not total:
             raise InputError(f"{self.path} holds no events. Check the recording or the export.")
-        self._scanned = True
+        self.count = total
 
     def _checked(self, packet: Packet) -> Packet:
         t = packet[0]

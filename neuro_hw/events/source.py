@@ -60,7 +60,7 @@ def guess_order(path: Path, columns: Sequence[np.ndarray], notes: Notes) -> list
         rising = np.count_nonzero(t[1:] < t[:-1]) <= len(t) // 20
         # Times that stay within -1 to 1 and are whole would be a column of polarities.
         timelike = len(t) < 4 or not np.isin(t, (-1, 0, 1)).all() or not t.any()
-        return pixels and rising and timelike and bool(np.isin(p, (-1, 0, 1)).all())
+        return bool(pixels and rising and timelike and np.isin(p, (-1, 0, 1)).all())
 
     with np.errstate(invalid="ignore"):
         orders = [order for order in COLUMN_ORDERS if fits(order)]
@@ -85,7 +85,8 @@ def guess_unit(path: Path, t: np.ndarray, notes: Notes) -> str:
         fraction = t.astype(np.float64) % 1 * 1e3
         noise = np.maximum(np.spacing(np.abs(t)) * 2e3, 1e-7)
         coarse = (np.abs(fraction - np.rint(fraction)) <= noise).all()
-        if coarse or (len(t) > 1 and np.median(np.diff(np.unique(t)), axis=None) > 0.5):
+        gaps = np.diff(np.unique(t))
+        if coarse or (len(gaps) and np.median(gaps) > 0.5):
             raise InputError(
                 f"{path}: the unit of t is ambiguous, as {t[(t % 1).argmax()]} may be seconds, "
                 "milliseconds, or microseconds with a thousands point. Remove such points, or give "

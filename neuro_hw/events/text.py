@@ -15,6 +15,7 @@ from neuro_hw.events.source import UNIT_US, Notes, Packet, Source, guess_order
 # A line above the table that gives the sensor's width and height.
 _SIZE_LINES = (
     r"^(\d+) (\d+)$",
+    r"\bx@(\d+).*\by@(\d+)",
     r"^[#%].*geometry\W+(\d+)[x,](\d+)",
     r"^[#%].*width\W+(\d+)\W+height\W+(\d+)",
 )

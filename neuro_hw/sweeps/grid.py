@@ -104,7 +104,7 @@ def points(
     platforms = _platforms(several(backends), [load_chip(each) for each in several(chips)])
     for name, source in _named(networks).items():
         is_library = isinstance(source, str) and source in registry.names("network")
-        own = _FILE_PARAMETERS
+        own: tuple[str, ...] = _FILE_PARAMETERS
         if is_library:
             own = (
                 *(f.name for f in dataclasses.fields(registry.network(source).settings)),

@@ -166,7 +166,7 @@ class _Table:
         for start in range(0, count, size):
             batches: dict[Any, list[tuple[str, Any, Any, str]]] = {}
             for point in self._grid:
-                columns = point.library and point.library.columns
+                columns = point.library.columns if point.library else None
                 if columns not in batches:
                     batches[columns] = [
                         self._read(number, columns) for number in range(count)[start : start + size]

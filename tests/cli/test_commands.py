@@ -112,6 +112,18 @@ def test_compile_fills_a_folder(cli, files, target):
     assert all(name in shown for name in written)
 
 
+def test_compile_removes_stale_files_but_never_its_network(cli, files, monkeypatch):
+    target = replace(registry.target("loihi"), optional_files=("old.net", "net.nir"))
+    monkeypatch.setattr(registry, "target", lambda _: target)
+    Path("built").mkdir()
+    for name in ("old.net", "mine.txt"):
+        Path("built", name).touch()
+    cli("compile net.nir --target loihi --out built")
+    assert (Path("built/old.net").exists(), Path("built/mine.txt").exists()) == (False, True)
+    assert "would replace" in cli("compile net.nir --target loihi --out .", status=2).err
+    assert Path("net.nir").exists()
+
+
 def test_compiled_cores_run_from_their_file(cli, data):
     cores = sorted((data / "truenorth").glob("*.json.gz"))[0]
     cli(f"run {cores} --backend truenorth --out spikes.npy")

@@ -61,8 +61,10 @@ def test_unsorted_times_are_sorted_with_a_note(tmp_path, small_batches):
 def test_a_stream_refuses_disorder_that_it_cannot_mend(tmp_path, small_batches):
     np.save(tmp_path / "events.npy", EVENTS.to_structured()[::-1])
     assert read_events(tmp_path / "events.npy") == EVENTS
+    # The pass that finds the size sees the disorder in time to read the file whole.
+    assert Events.join(stream_events(tmp_path / "events.npy")) == EVENTS
     with pytest.raises(InputError, match="out of time order"):
-        list(stream_events(tmp_path / "events.npy"))
+        list(stream_events(tmp_path / "events.npy", size=EVENTS.size))
 
 
 def test_streaming_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):

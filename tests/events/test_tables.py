@@ -106,8 +106,9 @@ def test_unix_time_keeps_its_microseconds(saved):
         assert read_events(saved(f"t,x,y,p\n{text},0,0,1\n")).t[0] == 1468939993067416
 
 
-def test_a_size_above_the_table_is_used(saved):
-    assert read_events(saved(table("240 180\n", "{s} {x} {y} {p}\n"))).size == (240, 180)
+@pytest.mark.parametrize("header", ["240 180\n", "%geometry:240,180\n", "t,x@240,y@180,on\n"])
+def test_a_size_above_the_table_is_used(saved, header):
+    assert read_events(saved(table(header))).size == (240, 180)
 
 
 def test_units_become_si_and_other_columns_keep_their_gaps(saved):
