@@ -122,11 +122,15 @@ def assert_same(network, inputs, **options):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", CASES)
-def test_conformance_case(name):
+def test_conformance_case(name, tmp_path):
     trial = CASES[name].build()
     if trial.error:
         pytest.skip("the network is refused before any backend sees it")
-    if not assert_same(trial.network, trial.inputs, dt=trial.dt, reset=trial.reset):
+    network = trial.network
+    if isinstance(network, bytes):
+        network = tmp_path / "network.nir"
+        network.write_bytes(trial.network)
+    if not assert_same(network, trial.inputs, dt=trial.dt, reset=trial.reset):
         pytest.skip("the chip cannot hold the network")
 
 
