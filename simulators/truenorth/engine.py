@@ -97,7 +97,10 @@ class _CoreSession(Session):
         zero = np.zeros_like(peaks)
         for step, potential in compiled.zeros[name].items():
             zero[max(step + compiled.lags[name] - start, 0) :] = potential
-        volts = (np.where(memoryless, peaks, potentials) - zero) * (plan.unit / plan.step)
+        grain = plan.unit / plan.step
+        # It also leaks at the end of a step, where the network leaks at the start of the next.
+        leaked = np.round(plan.model.decay / grain) * np.sign(potentials)
+        volts = (np.where(memoryless, peaks, potentials + leaked) - zero) * grain
         spiked, forgets = (fired.step, fired.index), memoryless[fired.index]
         threshold = population.flat(population.threshold)[fired.index]
         if population.reset == "value":

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import product
 
 import numpy as np
+import scipy.sparse as sp
 
+from neuro_hw.jit import kernel
 from neuro_hw.targets.truenorth.image import AXONS, MAX_WEIGHT, TYPES, ranks
 
 Basis = tuple[int, ...]
 UNREACHED = 10_000  # terms, for a level that a basis cannot spell
+CROWDED, HOPELESS = 224, 4 * AXONS  # the axons of a neuron between which a wider search pays
+SIZES = (1, 2, 3, 4, 5, 7, 8, 11, 16, 23, 32, 45, 64, 90, 128)
+NEURONS_WEIGHED = 512
 SHARING = 0.25  # what an axon that only some readers of a source need costs, against an own one
 
 
@@ -62,11 +67,13 @@ def spell(
     long = needs_basis[target]
     if not long.any():
         return Spelling(levels.T, slot, long, np.zeros((0, TYPES), np.int16), ())
-    values, counts = np.unique(level[long], return_counts=True)
+    values, which, counts = np.unique(level[long], return_inverse=True, return_counts=True)
     if not basis or _terms(basis, values).max() >= UNREACHED:
         basis = _best_basis(values, counts, largest, int(np.bincount(target[long]).max()))
+        holds = sp.csr_array((np.ones(len(which), np.int64), (target[long], which)))
+        basis = _leanest_basis(basis, values, holds, largest)
     levels.T[needs_basis] = basis
-    terms = _terms(basis, values)[np.searchsorted(values, level[long])]
+    terms = _terms(basis, values)[which]
     return Spelling(levels.T, slot, long, terms, basis)
 
 
@@ -79,28 +86,29 @@ def _terms(basis: Basis, values: np.ndarray) -> np.ndarray:
     stride = np.asarray(basis)[slot]
     strides = np.maximum(-((reach - size) // np.maximum(np.abs(stride), 1)), 0)
     helps = stride * values > 0
-    terms = _table(basis, reach)[np.clip(values - strides * stride, -reach, reach) + 2 * reach]
+    table = np.full((4 * reach + 1, TYPES), UNREACHED, np.int16)
+    table[2 * reach] = 0
+    _search(np.array(basis, np.int64), table)
+    terms = table[np.clip(values - strides * stride, -reach, reach) + 2 * reach]
     terms[np.arange(len(values)), slot] += np.minimum(strides, UNREACHED).astype(np.int16)
     terms[~helps] = UNREACHED
     return terms
 
 
-@lru_cache(maxsize=2048)
-def _table(basis: Basis, reach: int) -> np.ndarray:
-    """Breadth-first search over the sums within twice `reach` of zero."""
-    table = np.full((4 * reach + 1, TYPES), UNREACHED, np.int16)
-    front, strides = np.array([2 * reach]), np.array(basis)
-    table[front] = 0
-    while len(front):
-        sums = (front[:, None] + strides).ravel()
-        fresh = np.flatnonzero((sums >= 0) & (sums < len(table)))
-        fresh = fresh[table[sums[fresh], 0] == UNREACHED]
-        reached, first = np.unique(sums[fresh], return_index=True)
-        parent, slot = np.divmod(fresh[first], TYPES)
-        table[reached] = table[front[parent]]
-        table[reached, slot] += 1
-        front = reached
-    return table
+@kernel
+def _search(basis: np.ndarray, table: np.ndarray) -> None:
+    """Spell each row's distance from the middle row, breadth first."""
+    queue = np.empty(len(table), np.int64)
+    queue[0], done, found = len(table) // 2, 0, 1
+    while done < found:
+        for slot in range(TYPES):
+            row = queue[done] + basis[slot]
+            if 0 <= row < len(table) and table[row, 0] == UNREACHED:
+                for kind in range(TYPES):
+                    table[row, kind] = table[queue[done], kind] + (kind == slot)
+                queue[found] = row
+                found += 1
+        done += 1
 
 
 def _best_basis(values: np.ndarray, counts: np.ndarray, largest: int, fan_in: int) -> Basis:
@@ -120,13 +128,36 @@ def _best_basis(values: np.ndarray, counts: np.ndarray, largest: int, fan_in: in
         next(v // parts for parts in range(-(-abs(v) // largest), abs(v) + 1) if v % parts == 0)
         for v in (*common, int(values[0]), int(values[-1]))
     )
-    pool = sorted({*divided, top, -top, 1, -1})
-    for _ in range(TYPES):
+    return _descend(best, sorted({*divided, top, -top, 1, -1}), cost)
+
+
+def _leanest_basis(basis: Basis, values: np.ndarray, holds: sp.csr_array, largest: int) -> Basis:
+    """A wider search, for the fewest axons in the neuron that needs most."""
+    needs = holds @ _terms(basis, values).sum(axis=1)
+    if not CROWDED < needs.max() <= HOPELESS:
+        return basis
+    holds = holds[np.argsort(-needs)[:NEURONS_WEIGHED]]
+
+    def cost(basis: Basis) -> float:
+        lengths = _terms(basis, values).sum(axis=1)
+        needs = holds @ lengths
+        return np.inf if lengths.max() >= UNREACHED else float(needs.max() + needs.mean() / AXONS)
+
+    top = min(int(np.abs(values).max()), largest)
+    sizes = {top, *(size for size in SIZES if size < top)}
+    pool = sorted({sign * size for size in sizes for sign in (1, -1)})
+    spread = [(1, -a, b, -top) for a in sizes for b in sizes if a < b]
+    starts = basis, min([*spread, *(tuple(-k for k in each) for each in spread), basis], key=cost)
+    return min((_descend(each, pool, cost) for each in starts), key=cost)
+
+
+def _descend(best: Basis, pool: list[int], cost: Callable[[Basis], float]) -> Basis:
+    """Swap one level at a time for one from the pool, for as long as that helps."""
+    while True:
         changed = ((*best[:k], level, *best[k + 1 :]) for k in range(TYPES) for level in pool)
         before, best = best, min((best, *changed), key=cost)
         if best == before:
-            break
-    return best
+            return best
 
 
 def _number_systems(top: int, negative: bool, positive: bool) -> list[Basis]:

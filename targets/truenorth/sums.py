@@ -17,7 +17,7 @@ from neuro_hw.targets.truenorth.image import ranks, starts
 COUNT_TICKS = 2
 DIGITS = 7  # a higher one fills an axon's weight alone, so counting it would save nothing
 COUNTER_INPUTS = 127
-FEWEST_COUNTED = 4
+FEWEST_COUNTED = 3
 
 SUM_LEVELS = 15  # four axons spell it, with the sign left to the choice of adder
 SUM_INPUTS = 64  # so that a core's axons serve every adder with the same sources
