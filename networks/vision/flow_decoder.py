@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 
 BASELINE = 2  # pixels between the two ends of a pair
 PAIRS = 4  # at each site: two polarities by two axes
-MIN_SAMPLES = 5  # on each axis; noise seldom leaves that many side by side
-MAX_SPREAD = 1.25  # the samples' interquartile range, as a share of the travel time
+AGE_SHARE = 3 / 4  # of the timeout: how long a measurement is pooled with later ones
+MIN_SAMPLES = 6  # on each axis; noise seldom leaves that many side by side
+MAX_SPREAD = 1.1  # the samples' interquartile range, as a share of the travel time
 _ZERO = 2**15
 _PLACES = 64  # room for one neighbourhood, in whole vector registers
 
@@ -41,16 +42,13 @@ class FlowDecoder:
         self._grid = grid
         self._now = EPOCH
         sites = grid.rows * grid.columns
-        self._bursts = np.zeros((sites, 2 * PAIRS, 2), np.int64)  # last step, length
+        self._bursts = np.zeros(2 * PAIRS * sites, np.int64)  # last step << 16 | length
         self._samples = np.zeros((PAIRS, sites), np.int64)  # step << 16 | travel time + _ZERO
 
     def decode(self, chunk: Result) -> pd.DataFrame:
         spikes, grid = cast(Spikes, chunk["output"]), self._grid
-        channel, site = np.divmod(spikes.index, grid.rows * grid.columns)
         ends = np.empty((spikes.count // 2, 4), np.int64)  # a measurement takes two spikes
-        count = _time_bursts(
-            spikes.step + self._now, channel, site, grid.timeout, self._bursts, ends
-        )
+        count = _time_bursts(spikes.step, spikes.index, self._now, grid.timeout, self._bursts, ends)
         self._now += spikes.steps
         return self._pooled(ends[:count])
 
@@ -59,8 +57,9 @@ class FlowDecoder:
 
     def _pooled(self, ends: np.ndarray) -> pd.DataFrame:
         grid, travel = self._grid, np.zeros((len(ends), 2))
-        scratch = np.empty((2, _PLACES), np.int32)
-        _pool(ends, grid.rows, grid.columns, grid.timeout // 2, self._samples, *scratch, travel)
+        age = round(AGE_SHARE * grid.timeout)
+        recent, ranked = np.empty((2, _PLACES), np.int32)
+        _pool(ends, grid.rows, grid.columns, age, self._samples, recent, ranked, travel)
         found = travel.any(axis=1)
         return self._table(ends[found], travel[found])
 
@@ -74,8 +73,8 @@ class FlowDecoder:
 @kernel
 def _time_bursts(
     steps: np.ndarray,
-    channels: np.ndarray,
-    sites: np.ndarray,
+    units: np.ndarray,
+    now: int,
     timeout: int,
     bursts: np.ndarray,
     ends: np.ndarray,
@@ -84,17 +83,19 @@ def _time_bursts(
 
     Within a step the forward unit comes first. A burst that timed out never meets its opposite.
     """
-    count = 0
+    count, sites = 0, len(bursts) // (2 * PAIRS)
     for spike in range(len(steps)):
-        step, unit, site = steps[spike], channels[spike], sites[spike]
-        length = bursts[site, unit, 1] + 1 if bursts[site, unit, 0] == step - 1 else 1
-        bursts[site, unit, 0], bursts[site, unit, 1] = step, length
-        if unit % 2 == 1 and bursts[site, unit - 1, 0] == step:
-            travel = bursts[site, unit - 1, 1] - length
-            bursts[site, unit - 1, 1] = bursts[site, unit, 1] = 0
+        step, unit = now + steps[spike], units[spike]
+        so_far = bursts[unit] & 0xFFFF if bursts[unit] >> 16 == step - 1 else 0
+        length = min(so_far + 1, 0xFFFF)
+        bursts[unit] = step << 16 | length
+        opposite = unit - sites
+        if opposite >= 0 and bursts[opposite] >> 16 == step and unit // sites % 2 == 1:
+            travel = (bursts[opposite] & 0xFFFF) - length
+            bursts[opposite] = bursts[unit] = 0
             if abs(travel) < timeout:
-                ends[count, 0], ends[count, 1] = step, unit // 2
-                ends[count, 2], ends[count, 3] = site, travel
+                ends[count, 0], ends[count, 1] = step, unit // sites // 2
+                ends[count, 2], ends[count, 3] = unit % sites, travel
                 count += 1
     return count
 

@@ -84,7 +84,8 @@ class Orchard(FlowCircuit):
 
 
 def _square(reach: int) -> list[tuple[int, int]]:
-    return list(product(range(-reach, reach + 1), repeat=2))
+    side = range(-reach, reach + 1)
+    return list(product(side, side))
 
 
 def _add_pulses(wiring: Wiring, plane: tuple[int, int]) -> None:

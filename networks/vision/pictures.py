@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,8 @@ def animate(table: pd.DataFrame, size: Size, path: PathLike, frames: int = 60) -
         raise InputError(f"An animation has 1 to {MAX_FRAMES} frames, not {frames}.")
     figure, image, palette = _canvas(table, size)
     times = table["t"].to_numpy()
-    starts = np.linspace(*(times[[0, -1]] if len(times) else (0, 0)), frames, endpoint=False)
+    first, last = (times[0], times[-1]) if len(times) else (0, 0)
+    starts = np.linspace(first, last, frames, endpoint=False)
     cuts = [*np.searchsorted(times, starts), len(times)]
     writer = PillowWriter(fps=FRAMES_PER_SECOND)
     with replacing(path) as draft, writer.saving(figure, draft, dpi=80):
@@ -103,5 +105,10 @@ def _arrows(axes: Axes, rows: pd.DataFrame, size: Size) -> None:
     field = rows[["x", "y", "vx", "vy"]].groupby(cells).median()
     scale = max(np.percentile(abs(_velocity(field)), 90), 1e-9) / (0.8 * pitch)
     x, y, vx, vy = field.to_numpy().T
-    style = {"color": "black", "edgecolor": "white", "linewidth": 0.4, "width": 0.004}
+    style: dict[str, Any] = {
+        "color": "black",
+        "edgecolor": "white",
+        "linewidth": 0.4,
+        "width": 0.004,
+    }
     axes.quiver(x, y, vx, vy, angles="xy", scale_units="xy", scale=scale, **style)

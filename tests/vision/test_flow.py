@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import neuro_hw as nh
-from neuro_hw.events import Camera
+from neuro_hw.events import Camera, crop
 from neuro_hw.networks.vision import scenes
 from neuro_hw.networks.vision.circuit import flow_errors
 from neuro_hw.networks.vision.flow import Flow, FlowSettings
@@ -75,6 +75,27 @@ def test_flow_on_the_spinning_pipe(data, compact, speed_error):
 def test_flow_on_the_slow_boxes(data, compact):
     chunks = nh.Pipeline("flow", settings={"compact": compact}).chunks(data / "flow/boxes.aedat")
     assert -34 < np.median(np.concatenate([chunk.table["vx"] for chunk in chunks])) < -22
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("backend", "window", "steps"),
+    [
+        ("truenorth", None, None),
+        ("brian2", None, None),
+        ("lava", (176, 64, 64, 64), None),
+        ("lava", None, 50),
+    ],
+)
+def test_backends_agree_on_the_spinning_pipe(data, backend, window, steps):
+    events = nh.read_events(data / "flow/pipe.csv")
+    events = crop(events, *window) if window else events
+    expected = nh.Pipeline("flow").run(events, steps=steps)
+    with nh.Pipeline("flow", backend) as pipeline:
+        found = pipeline.run(events, steps=steps)
+    assert expected.result["output"].count > 10_000
+    assert found.result["output"] == expected.result["output"]
+    assert found.table.equals(expected.table)
 
 
 @pytest.mark.thorough
