@@ -55,4 +55,4 @@ def _export_netx(program: Program, options: Options, compiled: Compiled, folder:
     return words
 
 
-TARGET = Target(chip="loihi2", export=export)
+TARGET = Target(chip="loihi2", export=export, optional_files=(NETX, NETX_8_BITS))
