@@ -11,11 +11,11 @@ from neuro_hw import progress, registry
 from neuro_hw.backend import Options, Probe
 from neuro_hw.program import Population, Program
 from neuro_hw.signals import Signal
+from neuro_hw.targets.loihi.image import VTH_MAX
 from neuro_hw.targets.loihi.rows import row_sums
 
 HORIZON = 64  # steps for which every excitatory, or every inhibitory, source may fire unbroken
 LONG_HORIZON = 256  # the same for what never resets: a current, or a voltage that is read out
-FAR_BELOW = 256  # thresholds
 # Times the peak seen in calibration. A current wraps to the other sign, but a voltage only clips.
 CURRENT_HEADROOM, VOLTAGE_HEADROOM = 3, 1.25
 CHUNK_VALUES = 2**23
@@ -46,15 +46,26 @@ def worst_swing(population: Population, up: np.ndarray, down: np.ndarray) -> Swi
     """A true bound for time constants within the horizon, and generous beyond it."""
     build_up = _memory(population.current_retention, LONG_HORIZON)
     current = np.maximum(up, down) * build_up + np.abs(population.drift)
-    if population.threshold is None:
+    if not population.spiking:
         return Swing(current, current * _memory(population.voltage_retention, LONG_HORIZON))
     # Above the threshold a voltage may clip unharmed, so only its fall counts.
     fall = down * build_up + np.maximum(-population.drift, 0)
-    fall = fall * _memory(population.voltage_retention, HORIZON)
-    # Clipping far below it only wakes a silent neuron sooner, so there most of the worst case
-    # is given up for precision.
-    far = FAR_BELOW * np.abs(population.threshold - population.reset_value)
-    return Swing(current, np.clip(far, fall / 4, fall))
+    return Swing(current, fall * _memory(population.voltage_retention, HORIZON))
+
+
+def likely_swing(
+    population: Population, up: np.ndarray, down: np.ndarray, heaviest: np.ndarray
+) -> Swing:
+    """A smaller swing, for where bits are dear.
+
+    Clipping far below the threshold only wakes a silent neuron sooner. So the voltage gets room for
+    the biases or a quarter of the inhibition, and for more only while the weights keep 13 bits.
+    """
+    gain = np.abs(population.voltage_gain * population.current_gain)
+    steady = sum(gain * np.abs(each.values) for each in population.biases)
+    worst = worst_swing(population, up, down)
+    likely = worst_swing(population, up, np.clip(steady, down / 4, down))
+    return Swing(worst.current, np.clip(heaviest * VTH_MAX / 2**13, likely.voltage, worst.voltage))
 
 
 def _memory(retention: np.ndarray, horizon: int) -> np.ndarray:

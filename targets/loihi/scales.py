@@ -20,7 +20,7 @@ from neuro_hw.targets.loihi.image import (
     WEIGHT_EXP_MAX,
 )
 from neuro_hw.targets.loihi.lattice import FLOAT_NOISE, Lattice, find_lattice
-from neuro_hw.targets.loihi.ranges import LONG_HORIZON, Swing, drive, worst_swing
+from neuro_hw.targets.loihi.ranges import LONG_HORIZON, Swing, drive, likely_swing, worst_swing
 from neuro_hw.targets.loihi.rows import scale_rows
 from neuro_hw.weights import Conv
 
@@ -192,7 +192,6 @@ def _widest_scale(
     seen: Swing | None,
 ) -> Scale:
     offset = _offset(population)
-    worst = worst_swing(population, up, down)
     height = (
         np.zeros(offset.shape) if population.threshold is None else population.threshold - offset
     )
@@ -206,7 +205,12 @@ def _widest_scale(
     height = np.fmin(height, 2 * reach)
 
     lattice = find_lattice(weights, precision.mantissa_max)
-    swing = seen or worst
+    if seen:
+        swing = seen
+    elif precision.fine and population.spiking:
+        swing = likely_swing(population, up, down, heaviest * unit)
+    else:
+        swing = worst_swing(population, up, down)
     need = max(np.max(each / unit) for each in (swing.current, swing.voltage + np.abs(offset)))
     if not seen:
         # The worst case is remote, so it is not worth one synapse's bits. But a current that

@@ -24,6 +24,7 @@ from neuro_hw.targets.loihi.image import Group, Image
 from neuro_hw.targets.placement import Placement, place
 from neuro_hw.weights import Conv
 
+AXONS_A_NEURON = 8
 # What fewer pixels on a core do little to relieve, as the channels' kernels and profiles stay.
 _BY_CHANNEL = {"synapse_memory_bytes", "core_memory_bytes", "decay_profiles", "threshold_profiles"}
 
@@ -87,7 +88,10 @@ def _fit(image: Image, group: Group, most: int, chip: Chip) -> tuple[Tiling, dic
         order = np.lexsort([group.flat(keys) for keys in shared])  # neurons alike sit together
     channels = view[0]
     while True:
-        tiling = _boxes(view, min(channels, most), most, order)
+        deepest = min(channels, most)
+        depths = [deepest >> halvings for halvings in range(deepest.bit_length() if kernels else 1)]
+        choices = [_boxes(view, depth, most, order) for depth in depths]
+        tiling = min(choices, key=lambda each: _price(each, kernels, most))
         found = loads(image, {group.name: tiling}, tiling.cores.size, chip)
         load = {name: int(each.max()) for name, each in found.items()}
         worst = max(limits, key=lambda name: load[name] / limits[name])
@@ -100,6 +104,23 @@ def _fit(image: Image, group: Group, most: int, chip: Chip) -> tuple[Tiling, dic
             channels = _fewer(channels, excess)
         else:
             most = _fewer(largest, excess)
+
+
+def _price(tiling: Tiling, kernels: list[Conv], most: int) -> int:
+    """Roughly the cores' input axons, with each core counted as a few axons for each neuron.
+
+    Kernels that mix channels favour deep boxes, and those that keep them apart favour wide ones.
+    """
+    _, rows, columns = tiling.cores.shape
+    price = AXONS_A_NEURON * most * tiling.cores.size
+    for conv in kernels:
+        if tiling.keeps_kernel(conv) and len(conv.values):
+            _, height, width = conv.target_shape
+            parts = tiling.parts[0][conv.target_channel]
+            links = len(np.unique(parts * conv.source_shape[0] + conv.source_channel))
+            tall = height * conv.stride[0] + rows * int(np.ptp(conv.dy))
+            price += links * tall * (width * conv.stride[1] + columns * int(np.ptp(conv.dx)))
+    return price
 
 
 def _boxes(

@@ -51,8 +51,8 @@ def test_split_weights_are_legal_and_add_up(values, dropped_bits, top):
 
 @pytest.mark.parametrize("reset", ["value", "subtract", "subtract-late"])
 def test_leaky_networks_follow_the_float_run_until_a_spike_differs(reset, thorough):
-    scores = []
-    for seed in range(200 if thorough else 20):
+    scores, clipped = [], 0
+    for seed in range(count := 200 if thorough else 20):
         program = random_network(seed, leaky=True, reset=reset)
         inputs = spikes_in(program, 100)
         expected, found = (
@@ -61,6 +61,9 @@ def test_leaky_networks_follow_the_float_run_until_a_spike_differs(reset, thorou
         )
         names = [each.name for each in program.populations if each.spiking]
         scores += [f1(expected[name], found[name]) for name in names]
+        if any("its spikes may differ" in each for each in found.notes):
+            clipped += 1  # its spikes still count, but its voltage stopped at the chip's floor
+            continue
         parted = [np.setxor1d(expected[n].keys, found[n].keys) // found[n].size for n in names]
         agreed = int(np.concatenate([[100], *parted]).min())
         for name in everything(program):
@@ -71,6 +74,7 @@ def test_leaky_networks_follow_the_float_run_until_a_spike_differs(reset, thorou
             size = max(size, 1 if threshold is None else threshold.max())
             assert error <= 0.02 * size, (seed, name)
     assert np.mean(scores) > 0.98
+    assert clipped <= count / 10
 
 
 @pytest.mark.parametrize("reset", ["subtract", "subtract-late"])
@@ -86,10 +90,14 @@ def test_the_circuit_for_subtraction_is_the_same_network_in_floats(reset):
 
 def test_a_loop_gets_coarse_and_fine_synapses_and_their_price_is_reported():
     program = recurrent()
-    inputs = spikes_in(program, 300)
-    expected = run(program, "native", inputs)
-    default, plain = run(program, "loihi", inputs), run(program, "loihi", inputs, weight_bits=8)
-    assert f1(expected["a"], default["a"]) > f1(expected["a"], plain["a"])
+    samples = [spikes_in(program, 100, seed=seed) for seed in range(20)]
+    expected, *runs = (
+        nh.compile(program, backend, **options).run_batch(samples, record="a")
+        for backend, options in [("native", {}), ("loihi", {}), ("loihi", {"weight_bits": 8})]
+    )
+    scores = [[f1(a["a"], b["a"]) for a, b in zip(expected, each, strict=True)] for each in runs]
+    assert np.mean(scores[0]) > np.mean(scores[1]) + 0.05
+    default, plain = runs[0][0], runs[1][0]
     assert any("coarse and a fine" in each for each in default.notes)
     assert not any("coarse and a fine" in each for each in plain.notes)
     assert default.chip_counts.synaptic_events > 1.3 * default.counts.synaptic_events
