@@ -226,7 +226,7 @@ def _convolution(chain: _Chain, layer: _Layer) -> None:
     shape, weight = layer.shape(), layer.integers("weight")
     if len(shape) != 3 or weight.ndim < 4 or math.prod(weight.shape[4:]) != 1:
         raise layer.misfit("weight")
-    weight = weight.reshape(weight.shape[:4])
+    weight = np.squeeze(weight, axis=tuple(range(4, weight.ndim)))  # SLAYER's time axis
     stride, padding, dilation = (
         (layer.sizes(key, (1, 2), least) * 2)[:2]
         for key, least in (("stride", 1), ("padding", 0), ("dilation", 1))
