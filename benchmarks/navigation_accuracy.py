@@ -64,9 +64,9 @@ def chips() -> None:
             with nh.Pipeline(name, backend, chip=chip) as pipeline:
                 result = pipeline.run().result
             assert result.cost
-            milliwatts = 1e3 * result.cost.energy / (result.steps * result.dt)
+            milliwatts = 1e3 * result.cost.live_power
             print(
-                f"{name} on {chip}: {result.cost.cores} cores, about {milliwatts:.2f} mJ a second"
+                f"{name} on {chip}: {result.cost.cores} cores, about {milliwatts:.3g} mJ a second"
             )
 
 

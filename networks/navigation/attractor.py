@@ -22,7 +22,7 @@ from scipy import sparse
 
 from neuro_hw.networks.navigation.sheets import Sheet, starts
 from neuro_hw.networks.navigation.wiring import Wiring
-from neuro_hw.signals import Spikes
+from neuro_hw.signals import Signal, Spikes
 
 MOVE_STEPS = 3  # bump -> centre -> shift -> bump, so moves and cues come this far apart
 READ_STEPS = 2  # from a move or a cue to the centre spike that shows it
@@ -31,10 +31,9 @@ LONGEST_STRIDE = 16  # keeps a bump cell's fan-in within a TrueNorth core
 
 # Every input that overrules the recurrence has this one weight, which leaves a bump cell with
 # four distinct weights in all: TrueNorth's limit.
-FORCE = 64
+FORCE = 120
 _EXCITATION = 2
 _INHIBITION = 3
-_CENTRE_THRESHOLD = 7.5
 _WIPE_FAN_IN = 128
 
 
@@ -43,10 +42,12 @@ class _Tuning:
     """Chosen so that a bump short of any fifth of its spikes lights itself and nothing else."""
 
     copies: int  # bump cells a position
-    threshold: float
+    bump_threshold: float
+    centre_threshold: float
 
 
-_TUNING = {1: _Tuning(4, 13.5), 2: _Tuning(2, 16.5)}  # by a sheet's axes
+# By a sheet's axes. With a cell fewer at each position, stray spikes now and then end a bump.
+_TUNING = {1: _Tuning(4, 13.5, 7.5), 2: _Tuning(3, 25.5, 10.5)}
 
 
 def copies(sheet: Sheet) -> int:
@@ -58,15 +59,14 @@ def wire_attractors(sheets: Sequence[Sheet], dt: float, cue: str) -> Wiring:
     """The layers above, with the Inputs `velocity` (one line a sheet and move) and `cue`."""
     net = Wiring(dt)
     positions = int(starts(sheets)[-1])
-    thresholds = np.concatenate(
-        [np.full(each.size * copies(each), _TUNING[each.axes].threshold) for each in sheets]
-    )
+    tunings = [_TUNING[sheet.axes] for sheet in sheets for _ in range(sheet.size)]
+    thresholds = np.array([each.bump_threshold for each in tunings for _ in range(each.copies)])
 
     def connect(source: str, target: str, weights: Callable[[Sheet], Any], delay: int = 1) -> None:
         net.connect(source, target, _each(sheets, weights), delay)
 
     net.layer("bump", len(thresholds), thresholds)
-    net.layer("centre", positions, _CENTRE_THRESHOLD)
+    net.layer("centre", positions, np.array([each.centre_threshold for each in tunings]))
     connect("bump", "bump", _recurrence)
     connect("bump", "centre", lambda s: (s.around(0, 1) - s.around(2, 2)) @ _to_cells(s).T)
 
@@ -96,8 +96,9 @@ def wire_cue(net: Wiring, sheets: Sequence[Sheet], source: str, where: Any, dela
     net.connect(source, "bump", _each(sheets, _light) @ where, delay + 1)
 
 
-def read_centres(sheets: Sequence[Sheet], centre: Spikes, steps: np.ndarray) -> np.ndarray:
+def read_centres(sheets: Sequence[Sheet], centre: Signal, steps: np.ndarray) -> np.ndarray:
     """Each sheet's bump position at rising steps: (steps, sheets), -1 without exactly one bump."""
+    assert isinstance(centre, Spikes)
     first = starts(sheets)
     row_of_step = np.full(centre.steps, -1)
     row_of_step[steps] = np.arange(len(steps))

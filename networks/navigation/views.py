@@ -79,7 +79,7 @@ class DescriptorViews:
         self.cell = 1.5 * spacing
         self._spacing, self._drift = spacing, drift
         self._views = _unit(descriptors).astype(np.float32)
-        self._blank = ~self._views.any(axis=1)
+        self._blank = np.count_nonzero(self._views, axis=1) == 0
         self._threshold = threshold or _natural_threshold(self._views[~self._blank])
         self._fired: deque[list[int]] = deque(maxlen=_HABITUATION)
 

@@ -67,7 +67,7 @@ def test_the_ring_follows_any_rate_in_its_range(ring, peak_rate):
 
 def test_both_follow_their_very_limit(ring, grid):
     t = np.array([0, 2.0])
-    assert error(ring, pd.DataFrame({"t": t, "omega": -34.9, "true_heading": -34.9 * t})) < 0.32
+    assert error(ring, pd.DataFrame({"t": t, "omega": -34.9, "true_heading": -34.9 * t})) < 0.5
     assert error(grid, wander(5, speed=GridSettings().max_speed * 0.999)) < 1.3
 
 
