@@ -90,7 +90,7 @@ class _CoreSession(Session):
     def _volts(
         self, name: str, start: int, peaks: np.ndarray, potentials: np.ndarray, fired: Spikes
     ) -> np.ndarray:
-        """The chip clears a memoryless neuron at once, where the network waits for the next step."""
+        """The chip clears a memoryless neuron at once, but the network only in the next step."""
         plan, compiled = self._compiled.plans[name], self._compiled
         population, memoryless = plan.population, plan.model.memoryless
         assert population.threshold is not None

@@ -26,7 +26,7 @@ CANDIDATES = [
 NEURONS_SEEN = 128  # of a population
 STEPS_SEEN = 1000  # of a sample
 SAMPLES_SEEN = 16
-MEMORY = 0.9  # of the filter through which spike trains are compared
+MEMORY = 0.98  # of the filter through which spike trains are compared
 
 Sample = Mapping[str, Signal]
 

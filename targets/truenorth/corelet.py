@@ -49,9 +49,10 @@ def core(crossbar: ArrayLike, axon_types: ArrayLike = 0, **settings: Any) -> Cor
     axons, neurons = joined.shape
     if isinstance(mode := settings.get("reset"), str):
         settings["reset"] = Reset.__members__.get(mode.upper(), mode)
+    known = NEURON.names or ()
     for name, value in settings.items():
-        if name not in NEURON.fields:
-            raise NetworkError(f"A neuron has no {name!r}. It has: {', '.join(NEURON.fields)}.")
+        if name not in known:
+            raise NetworkError(f"A neuron has no {name!r}. It has: {', '.join(known)}.")
         limits = NEURON_RANGES.get(name, (0, 1))
         settings[name] = _whole(name, value, (neurons, *NEURON[name].shape), *limits)
     cores = Cores.unrouted(

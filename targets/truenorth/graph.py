@@ -18,7 +18,7 @@ def stages(count: int, edges: Iterable[tuple[int, int]]) -> list[list[int]]:
     members: dict[int, list[int]] = {}
     for node, number in enumerate(group.tolist()):
         members.setdefault(number, []).append(node)
-    order = TopologicalSorter({number: () for number in members})
+    order = TopologicalSorter(dict.fromkeys(members, ()))
     for source, target in group[pairs].tolist():
         if source != target:
             order.add(source, target)

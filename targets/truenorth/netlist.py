@@ -11,7 +11,7 @@ from neuro_hw.program import Program, Projection
 from neuro_hw.targets.retime import transit
 from neuro_hw.targets.truenorth import blocks, sums
 from neuro_hw.targets.truenorth.blocks import Block, Synapses
-from neuro_hw.targets.truenorth.image import MAX_DELAY, NEURONS, starts
+from neuro_hw.targets.truenorth.image import MAX_DELAY, MAX_WEIGHT, NEURONS, starts
 from neuro_hw.targets.truenorth.layout import check_cores
 from neuro_hw.targets.truenorth.neurons import Feed, to_chip
 from neuro_hw.targets.truenorth.quantise import Plan
@@ -91,7 +91,8 @@ def _gather(netlist: Netlist, plan: Plan, synapses: Synapses) -> Synapses:
             height = np.abs(plan.model.threshold) / plan.unit
             quantum = np.clip(height // QUANTA, 1, sums.SUM_LEVELS).astype(np.int64)
             room = 0 if remaining else plan.room
-            block, synapses = sums.add_up(synapses, quantum, room, netlist.end)
+            largest, again = MAX_WEIGHT // plan.step, remaining < plan.rounds - 1
+            block, synapses = sums.add_up(synapses, quantum, largest, room, netlist.end, again)
             netlist.add(block)
     return synapses
 

@@ -57,7 +57,7 @@ class LinearNeurons:
         return replace(self, drives=drives, **thinned)  # type: ignore[arg-type]
 
 
-def linearise(population: Population, leak: Leak = Leak()) -> LinearNeurons:  # noqa: B008
+def linearise(population: Population, leak: Leak = Leak()) -> LinearNeurons:
     """Exact for neurons that keep all of their voltage or none, and have no synaptic current."""
     assert population.threshold is not None
     threshold, retention = population.threshold, population.voltage_retention
@@ -130,7 +130,7 @@ class Settings:
 
 
 def to_chip(model: LinearNeurons, unit: np.ndarray, step: int, lag: int) -> Settings:
-    """With `unit` volts a level, and `step` a level on the chip. Nothing fires before tick `lag`."""
+    """A level is `unit` volts, and `step` on the chip. Nothing fires before tick `lag`."""
     scale, memoryless, leaky = step / unit, model.memoryless, model.leaky
     plain = ~memoryless & ~leaky
     decay = np.minimum(np.round(model.decay * scale), MAX_WEIGHT)

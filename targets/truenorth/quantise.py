@@ -86,7 +86,7 @@ class Plan:
             on_grid[name] = np.where(model.memoryless, getattr(model, name), each)
         for start, each in drives.items():
             drives[start] = np.where(model.memoryless, model.drives[start], each)
-        return replace(model, drives=drives, **on_grid)  # type: ignore[arg-type]
+        return replace(model, drives=drives, **on_grid)
 
 
 def quantise(program: Program, leaks: Mapping[str, Leak] | None = None) -> dict[str, Plan]:
@@ -134,7 +134,7 @@ def _plan(
     # A loop with steps to spare can afford a route.
     tight = looped & np.array([each.delay <= sums.COUNT_TICKS for each in projections], bool)
     changed = changes(population)
-    choice = next(_fitting(rows, tight, looped.any(), faithful=not changed))
+    choice = next(_fitting(rows, tight, bool(looped.any()), faithful=not changed))
     return Plan(
         population,
         tuple(projections),
@@ -287,9 +287,12 @@ def _counted(rows: Rows, choice: _Choice, routed: np.ndarray) -> Iterator[_Choic
 def _added(rows: Rows, choice: _Choice, routed: np.ndarray, room: int) -> _Choice:
     fan_in = int(np.bincount(rows.row[routed[rows.owner]]).max(initial=0))
     words = f"its fan-in of {fan_in:,} is gathered by partial sums, which can hold input back"
+    # The sums must fit the weights of the axons that they get, so a wide layer takes a finer step.
+    flow = np.bincount(rows.row, np.abs(choice.level) * routed[rows.owner]).max(initial=0)
+    quantum = max(sums.SUM_LEVELS, int(2 * flow * sums.BUSY_SHARE / room))
     return replace(
         choice,
-        step=min(choice.step, MAX_WEIGHT // sums.SUM_LEVELS),
+        step=max(1, min(choice.step, MAX_WEIGHT // quantum)),
         route="adders",
         routed=routed,
         rounds=sums.rounds_of_adding(fan_in, room),

@@ -84,12 +84,13 @@ def rounds_of_adding(fan_in: int, axons: int) -> int:
 
 
 def add_up(
-    synapses: Synapses, quantum: np.ndarray, axons: int, first: int
+    synapses: Synapses, quantum: np.ndarray, largest: int, axons: int, first: int, again: bool
 ) -> tuple[Block, Synapses]:
     """Adders for the excitation and the inhibition of each run of sources, and what they send.
 
     Synapses of level 0 keep their place in the runs, so that all targets cut theirs alike.
-    `quantum` is the finest that each target wants. It grows where `axons` would not keep up.
+    `quantum` is the finest that each target wants. It grows, up to `largest`, where `axons` would
+    not keep up. `again` means that the sources are adders, which may all be busy at once.
     """
     fan_in = np.bincount(synapses.target, minlength=len(quantum))
     group = _chunks(fan_in, SUM_INPUTS) * 2 + (synapses.level < 0)
@@ -97,10 +98,11 @@ def add_up(
     order = order[np.argsort(group[order], kind="stable")]
     terms = synapses[order]
     _, example, adder = np.unique(group[order], return_index=True, return_inverse=True)
-    target, flow = terms.target[example], np.bincount(adder, np.abs(terms.level)) * BUSY_SHARE
-    most = np.clip(axons // np.bincount(target)[target], 2, MOST_LANES)
+    target, flow = terms.target[example], np.bincount(adder, np.abs(terms.level))
+    flow = flow * (1.0 if again else BUSY_SHARE)
+    most = np.clip(axons // np.bincount(target)[target], 2, SUM_INPUTS if again else MOST_LANES)
     quantum = quantum.copy()
-    np.maximum.at(quantum, target, np.minimum(np.ceil(flow / most), SUM_LEVELS).astype(np.int64))
+    np.maximum.at(quantum, target, np.minimum(np.ceil(flow / most), largest).astype(np.int64))
     lanes = np.minimum(np.ceil(flow / quantum[target]).astype(np.int64), most)
     positive = replace(terms, target=adder.astype(np.int32), level=np.abs(terms.level))
     block = blocks.adders(first, positive, lanes, quantum[target])

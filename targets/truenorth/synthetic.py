@@ -26,8 +26,8 @@ MAX_RATE = 500
 def random_chip(rate: float = 20.0, side: int = CHIP_SIDE, seed: int = 0) -> Image:
     """`side`² full cores whose neurons fire at `rate` Hz and have 128 synapses, both on average.
 
-    Each neuron has its own settings, and sends to an axon of its own anywhere on the chip. A leak drives it, and synapses
-    of both signs, which cancel on average, jostle its timing.
+    Each neuron has its own settings, and sends to an axon of its own anywhere on the chip.
+    A leak drives it, and synapses of both signs, which cancel on average, jostle its timing.
     """
     if not 1 <= rate <= MAX_RATE:
         raise InputError(f"The rate is {rate} Hz. Choose one from 1 to {MAX_RATE}.")

@@ -1,4 +1,4 @@
-"""`neuro-hw compile --target truenorth`: the cores as arrays, and for RANC where it can run them."""
+"""`neuro-hw compile --target truenorth`: the cores as arrays, and as RANC's files."""
 
 from __future__ import annotations
 

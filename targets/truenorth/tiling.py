@@ -1,4 +1,4 @@
-"""Turns blocks into a corelet: neurons onto cores, and a copy of a neuron for each axon it drives."""
+"""Turns blocks into a corelet: neurons onto cores, with a copy for each axon they drive."""
 
 from __future__ import annotations
 
@@ -157,9 +157,18 @@ class _Packing:
 
     def _fill(self, load: np.ndarray, capacity: int) -> None:
         self._cores = pack(
-            *(self._start, self._line, self._slot, *self._readers),
-            *(np.maximum(load, 1.0), float(capacity), ORDERS),
-            *(self._core, self._sequence, self._types, self._axon, self._cores),
+            self._start,
+            self._line,
+            self._slot,
+            *self._readers,
+            np.maximum(load, 1.0),
+            float(capacity),
+            ORDERS,
+            self._core,
+            self._sequence,
+            self._types,
+            self._axon,
+            self._cores,
         )
         self._place = np.repeat(self._core * AXONS, self._terms) + self._axon
         self._axon_line = np.full(self._cores * AXONS, -1, np.int32)

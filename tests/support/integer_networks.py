@@ -1,5 +1,7 @@
 """Random leak-free networks with whole weights, which TrueNorth must carry exactly."""
 
+from itertools import pairwise
+
 import nir
 import numpy as np
 
@@ -32,8 +34,7 @@ def chain(shape, *steps, **metadata):
     nodes = {"input": nir.Input(np.array(shape, ndmin=1))}
     nodes |= {f"n{place}": node for place, node in enumerate(steps)}
     nodes["output"] = nir.Output(np.array(steps[-1].v_threshold.shape))
-    names = list(nodes)
-    return graph(nodes, list(zip(names, names[1:], strict=False)), **metadata)
+    return graph(nodes, list(pairwise(nodes)), **metadata)
 
 
 def random_network(seed):

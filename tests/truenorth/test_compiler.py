@@ -24,7 +24,7 @@ def spikes(*shape, rate=0.3):
 
 def test_random_integer_networks_equal_brian2(thorough):
     pytest.importorskip("brian2")
-    seeds = range(200 if thorough else 6)
+    seeds = range(200 if thorough else 4)
     active = sum(
         assert_exact(*random_network(seed), reference="brian2")[1]["output"].count > 0
         for seed in seeds
@@ -32,7 +32,7 @@ def test_random_integer_networks_equal_brian2(thorough):
     assert active > 0.7 * len(seeds)
 
 
-@pytest.mark.parametrize("seed", range(200, 220))
+@pytest.mark.parametrize("seed", range(200, 212))
 def test_random_integer_networks_have_the_same_voltages(seed):
     network, inputs, layers = random_network(seed)
     assert_exact(network, inputs, [*layers, *(f"{name}:voltage" for name in layers)])

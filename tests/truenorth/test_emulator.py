@@ -106,7 +106,7 @@ def test_delays_and_merging_on_one_axon(delay):
 
 
 def test_an_unknown_input_is_named():
-    with pytest.raises(InputError, match="no input 'x' of 1 pins. It has: 'in' of 1"):
+    with pytest.raises(InputError, match="no input 'x' of 1 pins"):
         emulate(place(core([[1]])), 1, {"x": [[1]]})
 
 

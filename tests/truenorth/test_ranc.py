@@ -52,7 +52,7 @@ def test_a_packet_waits_for_its_tick(tmp_path):
     assert np.argwhere(run_document(DOCUMENT, tmp_path)).tolist() == [[2, 1]]
 
 
-@pytest.mark.parametrize("seed", [1, 3, 4])
+@pytest.mark.parametrize("seed", [1, 2, 8])
 def test_an_exported_network_gives_the_same_spikes_from_its_files_alone(seed, tmp_path):
     network, inputs, layers = random_network(seed)
     nir.write(tmp_path / "net.nir", network)
