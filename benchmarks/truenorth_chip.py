@@ -67,21 +67,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rate", type=float, default=20.0, help="of each neuron, in Hz")
     parser.add_argument("--ticks", type=int, default=1000)
-    parser.add_argument("--peer-side", type=int, default=12, help="SANA-FE runs this² cores")
+    parser.add_argument("--peer-side", type=int, default=8, help="SANA-FE runs this² cores")
     parser.add_argument("--peer-ticks", type=int, default=100)
     arguments = parser.parse_args()
     thread_counts = sorted({1, cpu_count()})
+    lines = [
+        "| Simulator | Cores | Threads | Events a core and tick | ms a tick | Million events/s |",
+        "|---|--:|--:|--:|--:|--:|",
+    ]
 
     def row(name: str, cores: int, threads: int, ticks: int, timed: tuple[float, int]) -> float:
         seconds, events = timed
-        print(
+        lines.append(
             f"| {name} | {cores:,} | {threads} | {events / ticks / cores:.0f} "
             f"| {seconds / ticks * 1e3:.2f} | {events / seconds / 1e6:,.1f} |"
         )
         return events / seconds
 
-    print("| Simulator | Cores | Threads | Events a core and tick | ms a tick | Million events/s |")
-    print("|---|--:|--:|--:|--:|--:|")
     emulator, ticks = Emulator(random_chip(arguments.rate)), arguments.ticks
     cores = len(emulator.image.cores)
     ours = max(
@@ -98,6 +100,7 @@ def main() -> None:
         row("SANA-FE", side * side, threads, ticks, time_sanafe(chip, ticks, threads))
         for threads in thread_counts
     )
+    print("", *lines, sep="\n")
     print(f"\n{ours / theirs:,.0f}× SANA-FE's rate, in a process of {peak / 1e6:,.0f} MB at most.")
 
 

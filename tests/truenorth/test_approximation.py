@@ -60,7 +60,6 @@ def test_a_linear_leak_keeps_the_rates_with_and_without_calibration(tau):
     inputs = spikes(1000, 30, rate=0.2)
     default, notes = count_error(network, inputs)
     fitted, _ = count_error(network, inputs, calibration=[spikes(500, 30, rate=0.2, seed=1)])
-    print(tau, default, fitted)
     assert "leak became a linear one" in notes
     assert default < 0.06
     assert fitted < 0.06
@@ -80,10 +79,7 @@ def test_the_rounded_program_gives_the_chips_spikes_and_keeps_its_kernels():
     assert isinstance(rounded.projections[0].weights, Conv)
     on_chip = nh.compile(program, "truenorth").run(inputs)["output"]
     assert on_chip == nh.compile(rounded).run(inputs)["output"]
-    assert (
-        on_chip
-        != nh.compile(replace(rounded, projections=program.projections)).run(inputs)["output"]
-    )
+    assert on_chip != nh.compile(program).run(inputs)["output"]
 
 
 def test_the_carried_dynamics_are_in_the_networks_units():
