@@ -30,8 +30,8 @@ SMALLEST_SIDE = 8  # below this a bump's inhibition wraps round onto the bump
 LONGEST_STRIDE = 16  # keeps a bump cell's fan-in within a TrueNorth core
 
 # Every input that overrules the recurrence has this one weight, which leaves a bump cell with
-# four distinct weights in all: TrueNorth's limit.
-FORCE = 120
+# four distinct weights in all: TrueNorth's limit. Much more would leave a trace in Loihi's decay.
+FORCE = 64
 _EXCITATION = 2
 _INHIBITION = 3
 _WIPE_FAN_IN = 128
