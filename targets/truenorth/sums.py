@@ -56,8 +56,12 @@ def count(synapses: Synapses, first: int) -> Counting:
     group = (synapses.target[member] * np.int64(DIGITS) + digit) * 2 + (sign[member] < 0)
     order = np.argsort(group, kind="stable")
     totals = np.unique(group, return_counts=True)[1]
-    order = order[np.repeat(totals >= FEWEST_COUNTED, totals)]
-    member, digit, totals = member[order], digit[order], totals[totals >= FEWEST_COUNTED]
+    # A top bit that is barely needed nearly doubles the weights, so its few terms wait a round.
+    full = 2 ** _bit_lengths(totals) - 1
+    taken = np.where(totals >= 0.75 * full, totals, full // 2)
+    taken[taken < FEWEST_COUNTED] = 0
+    order = order[ranks(totals) < np.repeat(taken, totals)]
+    member, digit, totals = member[order], digit[order], taken[taken > 0]
     counter = _chunks(totals, COUNTER_INPUTS)
     sizes = np.bincount(counter)
     terms = Synapses.of(counter, synapses.source[member], synapses.delay[member], 1)
