@@ -42,14 +42,21 @@ class FlowDecoder:
         self._grid = grid
         self._now = EPOCH
         sites = grid.rows * grid.columns
-        self._bursts = np.zeros(2 * PAIRS * sites, np.int64)  # last step << 16 | length
+        # The bursts of the step before the next chunk, by their keys in that chunk.
+        self._keys, self._lengths = np.zeros(0, np.int64), np.zeros(0, np.int32)
         self._samples = np.zeros((PAIRS, sites), np.int64)  # step << 16 | travel time + _ZERO
 
     def decode(self, chunk: Result) -> pd.DataFrame:
         spikes, grid = cast(Spikes, chunk["output"]), self._grid
+        keys, known = np.concatenate([self._keys, spikes.keys]), len(self._keys)
+        lengths = np.empty(len(keys), np.int32)
+        lengths[:known] = self._lengths
         ends = np.empty((spikes.count // 2, 4), np.int64)  # a measurement takes two spikes
-        count = _time_bursts(spikes.step, spikes.index, self._now, grid.timeout, self._bursts, ends)
+        count = _time_bursts(keys, lengths, known, grid.rows * grid.columns, grid.timeout, ends)
+        ends[:count, 0] += self._now
         self._now += spikes.steps
+        last = keys.searchsorted((spikes.steps - 1) * spikes.size)
+        self._keys, self._lengths = keys[last:] - spikes.steps * spikes.size, lengths[last:].copy()
         return self._pooled(ends[:count])
 
     def flush(self) -> pd.DataFrame:
@@ -72,30 +79,28 @@ class FlowDecoder:
 
 @kernel
 def _time_bursts(
-    steps: np.ndarray,
-    units: np.ndarray,
-    now: int,
-    timeout: int,
-    bursts: np.ndarray,
-    ends: np.ndarray,
+    keys: np.ndarray, lengths: np.ndarray, known: int, sites: int, timeout: int, ends: np.ndarray
 ) -> int:
     """Fill `ends` with (step, pair, site, travel) wherever a pair's two units fire together.
 
-    Within a step the forward unit comes first. A burst that timed out never meets its opposite.
+    `lengths` gets the length so far of each burst; the first `known` have theirs. Keys rise,
+    so two trailing cursors find the same unit a step earlier and the opposite unit, and no table
+    of all units has to stay in cache. A burst that timed out never meets its opposite.
     """
-    count, sites = 0, len(bursts) // (2 * PAIRS)
-    for spike in range(len(steps)):
-        step, unit = now + steps[spike], units[spike]
-        so_far = bursts[unit] & 0xFFFF if bursts[unit] >> 16 == step - 1 else 0
-        length = min(so_far + 1, 0xFFFF)
-        bursts[unit] = step << 16 | length
-        opposite = unit - sites
-        if opposite >= 0 and bursts[opposite] >> 16 == step and unit // sites % 2 == 1:
-            travel = (bursts[opposite] & 0xFFFF) - length
-            bursts[opposite] = bursts[unit] = 0
+    units, count, earlier, opposite = 2 * PAIRS * sites, 0, 0, 0
+    for spike in range(known, len(keys)):
+        key = keys[spike]
+        while keys[earlier] < key - units:
+            earlier += 1
+        lengths[spike] = lengths[earlier] + 1 if keys[earlier] == key - units else 1
+        while keys[opposite] < key - sites:
+            opposite += 1
+        if keys[opposite] == key - sites and key // sites % 2 == 1:
+            travel = lengths[opposite] - lengths[spike]
+            lengths[opposite] = lengths[spike] = 0
             if abs(travel) < timeout:
-                ends[count, 0], ends[count, 1] = step, unit // sites // 2
-                ends[count, 2], ends[count, 3] = unit % sites, travel
+                ends[count, 0], ends[count, 1] = key // units, key // (2 * sites) % PAIRS
+                ends[count, 2], ends[count, 3] = key % sites, travel
                 count += 1
     return count
 
