@@ -41,7 +41,6 @@ from neuro_hw.targets.truenorth.image import (
 
 RING = MAX_DELAY + 1  # ticks of spikes in flight; an address is axon slot * RING + delay
 BATCH = 64  # neighbouring cores that one worker takes
-AHEAD = 6  # words between the one being fetched and the one being updated
 NORMAL, LINEAR = int(Reset.NORMAL), int(Reset.LINEAR)
 LEAK_DRAW, THRESHOLD_DRAW = AXONS, AXONS + 1  # after one random stream for each axon
 
@@ -213,8 +212,6 @@ def _update_words(
                 if not touched:
                     continue
             slot = word * LANES
-            if state.awake[word]:
-                _fetch(tables, state, min(word + AHEAD, len(state.awake) - 1))
             level = load(state.potential, slot)
             for each in range(first, last):
                 weight = load(tables.narrow, tables.settings[word, scratch.kinds[each]])
@@ -252,16 +249,6 @@ def _update_words(
                 alone &= alone - 1
                 singles += 1
     return singles, spikes
-
-
-@bare
-def _fetch(tables: Tables, state: State, word: int) -> None:
-    for line in range(0, LANES, 16):
-        prefetch(state.potential, word * LANES + line)
-        prefetch(tables.wide, tables.settings[word, THRESHOLD] + line)
-    for column in range(LEAK + 1):
-        prefetch(tables.narrow, tables.settings[word, column])
-        prefetch(tables.narrow, tables.settings[word, column] + 32)
 
 
 @bare

@@ -102,8 +102,8 @@ def add_up(
     order = order[np.argsort(group[order], kind="stable")]
     terms = synapses[order]
     _, example, adder = np.unique(group[order], return_index=True, return_inverse=True)
-    target, flow = terms.target[example], np.bincount(adder, np.abs(terms.level))
-    flow = flow * (1.0 if again else BUSY_SHARE)
+    target = terms.target[example]
+    flow = np.bincount(adder, np.abs(terms.level)) * (1.0 if again else BUSY_SHARE)
     most = np.clip(axons // np.bincount(target)[target], 2, SUM_INPUTS if again else MOST_LANES)
     quantum = quantum.copy()
     np.maximum.at(quantum, target, np.minimum(np.ceil(flow / most), largest).astype(np.int64))
