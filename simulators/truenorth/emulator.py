@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -30,6 +31,7 @@ from neuro_hw.targets.truenorth.validate import validate
 
 CORES_PER_THREAD = 1000  # with fewer to update in a tick, handing over costs more than it saves
 STRETCH = 32  # ticks between choices of the number of threads
+NAP = 1e-4  # seconds in which a worker leaves its CPU to one that has fallen behind
 LOG_SIZE = 2**16
 
 
@@ -133,35 +135,41 @@ class Run:
         when, pins = self._merged(inputs)
         logged = [np.zeros(0, np.int64)]
         while self.ticks < stop:
-            first, updates = self.ticks, 0
             # A chip too small ever to need threads has no choice to come back for.
-            end = min(stop, first + STRETCH * (1 if self._most_workers > 1 else 1000))
-            while self.ticks < end:
-                goal = end if self._workers == 1 else self.ticks + 1
-                low, high = np.searchsorted(when, (self.ticks, goal))
-                updates += self._run_to(goal, when[low:high], pins[low:high], logged)
-            wanted = updates // ((end - first) * CORES_PER_THREAD)
+            stretch = min(stop - self.ticks, STRETCH * (1 if self._most_workers > 1 else 1000))
+            wanted = self._run(stretch, when, pins, logged) // (stretch * CORES_PER_THREAD)
             self._workers = max(1, min(wanted, self._most_workers))
         entries = np.concatenate(logged)
         return (entries >> 32) - start, entries & (2**32 - 1)
 
-    def _run_to(
-        self, goal: int, when: np.ndarray, pins: np.ndarray, logged: list[np.ndarray]
-    ) -> int:
-        shared = self._emulator.tables, self._state, self.ticks, goal, when, pins, self._seed
+    def _run(self, ticks: int, when: np.ndarray, pins: np.ndarray, logged: list[np.ndarray]) -> int:
+        """Run a stretch on the present number of workers, and count the cores updated."""
+        tables, state, goal = self._emulator.tables, self._state, self.ticks + ticks
+        if len(state.peak):  # a sleeping word would keep its old peak
+            state.awake[:] = state.due[self.ticks % RING] = True
+        reached = np.full(self._workers, self.ticks, np.int64)
 
-        if len(self._state.peak):  # a sleeping word would keep its old peak
-            self._state.awake[:] = self._state.due[self.ticks % RING] = True
+        def work(worker: int) -> int:
+            tick, updates, scratch = self.ticks, 0, self._scratch[worker]
+            own = self._seed, worker, reached, scratch, self._watched
+            try:
+                while tick < goal:
+                    due = slice(*np.searchsorted(when, (tick, goal)))
+                    tick, entries, cores = run_ticks(
+                        tables, state, tick, goal, when[due], pins[due], *own
+                    )
+                    logged.append(scratch.log[:entries].copy())
+                    updates += cores
+                    if reached.min() < tick < goal:
+                        time.sleep(NAP)
+            finally:
+                reached[worker] = goal  # or an interrupt would leave the others waiting for ever
+            return updates
 
-        def work(worker: int) -> tuple[int, int, int]:
-            return run_ticks(*shared, worker, self._workers, self._scratch[worker], self._watched)
-
-        others = [self._pool.submit(work, worker) for worker in range(1, self._workers)]
-        results = [work(0), *(each.result() for each in others)]
-        self.ticks = results[0][0]
-        for scratch, (_, entries, _) in zip(self._scratch, results, strict=False):
-            logged.append(scratch.log[:entries].copy())
-        return sum(updates for _, _, updates in results)
+        others = self._pool.map(work, range(1, self._workers))
+        updates = work(0) + sum(others)
+        self.ticks = goal
+        return updates
 
     def _merged(self, inputs: Mapping[str, Spikes]) -> tuple[np.ndarray, np.ndarray]:
         connectors = self._emulator.image.inputs

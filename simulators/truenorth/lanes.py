@@ -131,3 +131,14 @@ def prefetch(builder: Any, data: Any, index: Any) -> None:
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     address = builder.bitcast(builder.gep(data, [index]), byte)
     builder.call(function, [address, whole(0), whole(3), whole(1)])  # to read, keep near, as data
+
+
+@_operation(types.void, None, types.intp, types.int64)
+def publish(builder: Any, data: Any, index: Any, word: Any) -> None:
+    """A thread that observes this value also sees all that was written before it."""
+    builder.store_atomic(word, builder.gep(data, [index]), "release", 8)
+
+
+@_operation(types.int64, None, types.intp)
+def observe(builder: Any, data: Any, index: Any) -> Any:
+    return builder.load_atomic(builder.gep(data, [index]), "acquire", 8)

@@ -23,7 +23,9 @@ from neuro_hw.simulators.truenorth.lanes import (
     fill,
     load,
     lowest_bit,
+    observe,
     prefetch,
+    publish,
     store,
     subtract,
     where,
@@ -41,6 +43,7 @@ from neuro_hw.targets.truenorth.image import (
 
 RING = MAX_DELAY + 1  # ticks of spikes in flight; an address is axon slot * RING + delay
 BATCH = 64  # neighbouring cores that one worker takes
+PATIENCE = 500_000  # looks at a slower worker, a fraction of a millisecond, before giving way
 NORMAL, LINEAR = int(Reset.NORMAL), int(Reset.LINEAR)
 LEAK_DRAW, THRESHOLD_DRAW = AXONS, AXONS + 1  # after one random stream for each axon
 
@@ -111,17 +114,19 @@ def run_ticks(
     input_pins: np.ndarray,
     seed: int,
     worker: int,
-    workers: int,
+    reached: np.ndarray,
     scratch: Scratch,
     margin: int,
 ) -> tuple[int, int, int]:
     """Run this worker's cores until `stop`, or until its log has under `margin` places left.
 
-    Returns the tick reached, the entries logged and the cores updated. Several workers must run
-    one tick at a time.
+    Returns the tick reached, the entries logged and the cores updated. Workers keep in step by
+    spinning on the ticks that they have `reached`, since waking a thread takes much of a tick.
+    One that is kept waiting returns early too.
     """
+    workers = len(reached)
     tick, logged, updated, cursor = start, 0, 0, 0
-    while tick < stop and logged + margin <= len(scratch.log):
+    while tick < stop and logged + margin <= len(scratch.log) and _all_at(reached, tick):
         while cursor < len(input_ticks) and input_ticks[cursor] == tick:
             pin = input_pins[cursor]
             for wire in range(tables.pin_start[pin], tables.pin_start[pin + 1]):
@@ -149,7 +154,17 @@ def run_ticks(
                 if scratch.fired[each]:
                     _send(state, tick, scratch.fired[each] - 1)
         tick += 1
+        publish(reached, worker, tick)
     return tick, logged, updated
+
+
+@bare
+def _all_at(reached: np.ndarray, tick: int) -> bool:
+    worker = looks = 0
+    while worker < len(reached) and looks < PATIENCE:
+        worker += observe(reached, worker) >= tick
+        looks += 1
+    return worker == len(reached)
 
 
 @bare
