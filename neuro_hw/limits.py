@@ -1,5 +1,8 @@
 """The stated limits. They sit well above real use, and turn a hopeless job into a quick refusal."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from neuro_hw.errors import LimitError
 
 MAX_FILE_BYTES = 4 * 2**30  # a network or result file's arrays, once unpacked
@@ -23,3 +26,12 @@ def check_steps(steps: float) -> None:
 
 def check_array(size_bytes: float, what: str, cure: str) -> None:
     check(size_bytes, MAX_ARRAY_BYTES, f"{what}'s size in bytes", cure)
+
+
+@contextmanager
+def fitting(what: str, cure: str) -> Iterator[None]:
+    """A job within every limit may still be too large for the machine."""
+    try:
+        yield
+    except MemoryError as error:
+        raise LimitError(f"{what} does not fit in this machine's memory. {cure}") from error
