@@ -1,0 +1,63 @@
+"""The package of docs/extending.md, built as a wheel and put beside neuro-hw."""
+
+import json
+import os
+import re
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import neuro_hw as nh
+from neuro_hw.conformance.suite import CASES
+
+GUIDE = Path(__file__).parents[2] / "docs/extending.md"
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory, code_blocks):
+    folder = tmp_path_factory.mktemp("source")
+    (folder / "tiny").mkdir()
+    files = {
+        "tiny/__init__.py": "",
+        "tiny/small.toml": nh.load_chip("loihi1").text.replace('name = "loihi1"', 'name = "small"'),
+    }
+    for _, code in code_blocks(GUIDE, "python|toml"):
+        if named := re.match(r"# (\S+)\n", code):
+            files[named[1]] = code
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def with_plugin(source, tmp_path_factory, python):
+    """Run a module in an empty folder, with the wheel's files on the path."""
+    python("-c", "from setuptools import build_meta; build_meta.build_wheel('dist')", cwd=source)
+    site, work = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("work")
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+        wheel.extractall(site)
+    env = os.environ | {"PYTHONPATH": str(site), "COLUMNS": "200"}
+    return lambda *arguments: python("-m", *arguments, cwd=work, env=env)
+
+
+def test_all_three_are_listed(with_plugin):
+    listing = with_plugin("neuro_hw.cli", "backends")
+    for row in ("plain +ready", "small +loihi +128", "repeats +events"):
+        assert re.search(f"^{row}", listing, re.MULTILINE)
+
+
+def test_all_three_work_together(with_plugin):
+    command = "compare repeats --backends plain,native,loihi --chip small --json"
+    report = json.loads(with_plugin("neuro_hw.cli", *command.split()))
+    assert report["identical"]
+    assert [(row["spikes"], row["score"]["value"]) for row in report["backends"]] == [(1, 0)] * 3
+    assert report["backends"][2]["cost"]["chip"] == "small"
+
+
+def test_the_backend_passes_the_suite_from_the_command_line(with_plugin):
+    assert f"{len(CASES)} passed" in with_plugin("neuro_hw.cli", "conform", "--backends", "plain")
+
+
+def test_the_backend_passes_the_suite_in_its_own_tests(with_plugin, source):
+    assert f"{len(CASES)} passed" in with_plugin("pytest", str(source / "test_backend.py"))
