@@ -10,6 +10,8 @@ from neuro_hw.simulators.engine.lanes import (
     MARKS_AT_ONCE,
     load,
     lowest_bit,
+    magnitude,
+    prefetch,
     spread,
     store,
     take_marks,
@@ -17,21 +19,25 @@ from neuro_hw.simulators.engine.lanes import (
     where,
 )
 from neuro_hw.simulators.engine.tables import (
+    BATCH,
     BIAS,
     DECAY_TABLE,
     DRIFT,
+    FULL,
     GAIN,
     HEAD,
     INPUT,
-    INTEGER,
     KICK,
     LEAKY,
+    LOOK_AHEAD,
     NOW,
     RETENTION,
+    SINGLE,
     SWEPT,
     SYNAPSE,
     TAIL,
     THRESHOLD,
+    TILED,
     Chunk,
     State,
     Wiring,
@@ -44,27 +50,57 @@ whole: Any = np.int64
 
 
 @bare
-def _deliver(
-    link: Any,
-    target: Any,
-    lookup: np.ndarray,
-    weights: np.ndarray,
-    log: np.ndarray,
-    values: np.ndarray,
-    graded: int,
-    drive: np.ndarray,
-    marks: np.ndarray,
-) -> None:
-    """Add each spike's pattern to the target's drive, and wake the tiles that it touches."""
-    low, size = target.first * LANES, target.tiles * LANES
+def _look_up(link: Any, lookup: np.ndarray, log: np.ndarray, found: np.ndarray) -> None:
+    """Done for many spikes ahead of their delivery, so that the cache misses overlap."""
     rows, places, patterns = link.rows, link.places, link.patterns
-    offsets, first_weight, wide = link.offsets, link.weights, link.wide
     for spike in range(len(log)):
         row = rows + 2 * (log[at(spike)] >> 32)
         place = places + 2 * (log[at(spike)] & 0xFFFFFFFF)
         pattern = patterns + lookup[at(row)] + lookup[at(place)]
-        origin = whole(lookup[at(row + 1)]) + lookup[at(place + 1)]
-        begin, end = whole(lookup[at(pattern)]), whole(lookup[at(pattern + 1)])
+        found[at(3 * spike)] = lookup[at(pattern)]
+        found[at(3 * spike + 1)] = lookup[at(pattern + 1)]
+        found[at(3 * spike + 2)] = whole(lookup[at(row + 1)]) + lookup[at(place + 1)]
+
+
+@bare
+def _deliver(
+    link: Any,
+    target: Any,
+    state: State,
+    lookup: np.ndarray,
+    weights: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Add a batch of patterns to the target's drive, and wake the tiles that they touch."""
+    found, drive, marks = state.found, state.drive, state.marks
+    low, size, count = target.first * LANES, target.tiles * LANES, len(values)
+    offsets, first, form = link.offsets, link.weights, link.form
+    graded = state.layers[link.source].graded
+    if form == FULL:
+        # Four sources at a time share each load and store of the drive.
+        for spike in range(0, count, 4):
+            a, scale_a = _row(found, values, graded, spike, first)
+            b, scale_b = _row(found, values, graded, spike + 1, first)
+            c, scale_c = _row(found, values, graded, spike + 2, first)
+            d, scale_d = _row(found, values, graded, spike + 3, first)
+            for place in range(0, size, LANES):
+                added = scale_a * load(weights, a + place) + scale_b * load(weights, b + place)
+                added = added + (
+                    scale_c * load(weights, c + place) + scale_d * load(weights, d + place)
+                )
+                store(drive, low + place, load(drive, low + place) + added)
+                marks[at((low + place) >> 3)] = 1
+        return
+    if form == SINGLE:
+        for spike in range(count):
+            prefetch(lookup, offsets + found[at(3 * spike)])
+            prefetch(weights, first + found[at(3 * spike)])
+    for spike in range(count):
+        begin, end, origin = (
+            found[at(3 * spike)],
+            found[at(3 * spike + 1)],
+            found[at(3 * spike + 2)],
+        )
         # Offsets rise, so the kernel rows above and below the image are at the two ends.
         while begin < end and origin + lookup[at(offsets + begin)] < 0:
             begin += 1
@@ -72,18 +108,25 @@ def _deliver(
             end -= 1
         origin += low
         value = values[at(spike)] if graded else 1.0
-        if wide:
+        if form == TILED:
             scale = spread(value)
             for entry in range(begin, end):
                 goal = origin + lookup[at(offsets + entry)]
-                added = scale * load(weights, first_weight + entry * LANES)
-                store(drive, goal, load(drive, goal) + added)
+                store(drive, goal, load(drive, goal) + scale * load(weights, first + entry * LANES))
                 marks[at(goal >> 3)] = 1
         else:
             for entry in range(begin, end):
                 goal = origin + lookup[at(offsets + entry)]
-                drive[at(goal)] += value * weights[at(first_weight + entry)]
+                drive[at(goal)] += value * weights[at(first + entry)]
                 marks[at(goal >> 3)] = 1
+
+
+@bare
+def _row(found: np.ndarray, values: np.ndarray, graded: int, spike: int, first: int) -> Any:
+    """Where a spike's weights start, and its value. Past the batch's end it adds nothing."""
+    if spike >= len(values):
+        return first + found[0] * LANES, spread(0.0)
+    return first + found[at(3 * spike)] * LANES, spread(values[at(spike)] if graded else 1.0)
 
 
 @bare
@@ -119,35 +162,68 @@ def _coefficients(layer: Any, table: np.ndarray, tile: int) -> Any:
 
 
 @bare
-def _update_sleepers(layer: Any, state: State, count: int, now: int) -> int:
+def _in_range(layer: Any, u: Any, rest: Any) -> Any:
+    """Loihi's u and v = rest + u, where u wraps and v clips."""
+    top, bottom, span = spread(STATE_MAX), spread(-STATE_MAX), spread(2 * STATE_MAX + 2)
+    v = rest + u
+    if (magnitude(u) > top) | (magnitude(v) > top):
+        above, below = u > spread(STATE_MAX + 1), bottom > u
+        u = where(above, u - span, where(below, u + span, u))
+        v = rest + u
+        layer.overflows += (above | below | (bottom > v)) != 0
+        v = where(v > top, top, where(bottom > v, bottom, v))
+    return u, v
+
+
+@bare
+def _decay(table: np.ndarray, powers: int, steps: int) -> float:
+    decay = table[at(powers + steps % DECAY_TABLE)]
+    while steps >= DECAY_TABLE and decay:
+        decay *= table[at(powers + DECAY_TABLE)]
+        steps -= DECAY_TABLE
+    return decay
+
+
+@bare
+def _update_sleepers(layer: Any, state: State, count: int, now: int, integer: bool) -> int:
     """SUMMING and LEAKY layers. Like all updates, returns how many tiles fired."""
     table, drive, carry, stamps = state.coefficients, state.drive, state.carry, state.stamps
-    keep, varied, powers = spread(layer.keep), layer.varied, layer.powers
+    keep, varied, powers, zero = spread(layer.keep), layer.varied, layer.powers, spread(0.0)
     leaky = layer.kind == LEAKY
+    apart = leaky or integer  # the voltage is not kept in the drive
     _, gain, retention, _, threshold, kick = _coefficients(layer, table, layer.first)
     firing = 0
     for entry in range(count):
-        tile = whole(state.awake[at(entry)])
+        tile, coming = whole(state.awake[at(entry)]), whole(state.awake[at(entry + LOOK_AHEAD)])
         place = tile * LANES
         if varied:
             _, gain, retention, _, threshold, kick = _coefficients(layer, table, tile)
-        v = gain * load(drive, place)
+        v, rest = load(drive, place), zero
+        if apart:
+            prefetch(carry, coming * LANES)
+            rest = load(carry, place)
         if leaky:
-            missed = now - stamps[at(tile)]
-            decay = table[at(powers + missed % DECAY_TABLE)]
-            while missed >= DECAY_TABLE and decay:
-                decay *= table[at(powers + DECAY_TABLE)]
-                missed -= DECAY_TABLE
-            v = load(carry, place) * spread(decay) + v
+            prefetch(stamps, coming)
+            missed, stamps[at(tile)] = now - stamps[at(tile)], now + 1
+            decayed = rest * spread(_decay(table, powers, missed))
+            if integer and magnitude(decayed) > spread(0.99):
+                # Rounding at each step has no closed form. It only ever shrinks a value, though,
+                # so what would fall below 1 without it is 0.
+                for _ in range(missed):
+                    rest = truncate(retention * rest)
+            else:
+                rest = zero if integer else decayed
+        v = _in_range(layer, v, rest)[1] if integer else gain * v + rest
         fired = v > threshold
         kept = retention * v
-        kept = where(fired, keep * kept + kick, kept)
-        if leaky:
-            stamps[at(tile)] = now + 1
+        kept = (
+            where(fired, zero, truncate(kept))
+            if integer
+            else where(fired, keep * kept + kick, kept)
+        )
+        store(drive, place, zero if apart else kept)
+        if apart:
             store(carry, place, kept)
-            store(drive, place, spread(0.0))
-        else:
-            store(drive, place, kept)
         state.marks[at(tile)] = (kept > threshold) != 0
         state.fired[at(firing)] = tile << LANES | fired
         firing += fired != 0
@@ -155,10 +231,10 @@ def _update_sleepers(layer: Any, state: State, count: int, now: int) -> int:
 
 
 @bare
-def _update_all(layer: Any, state: State, traces: np.ndarray) -> int:
+def _update_all(layer: Any, state: State, traces: np.ndarray, integer: bool) -> int:
     table, drive, carry = state.coefficients, state.drive, state.carry
     keep, varied, first, tiles = spread(layer.keep), layer.varied, layer.first, layer.tiles
-    bias, bias_stride = layer.coefficient[BIAS], layer.stride[BIAS]
+    bias, bias_stride, zero = layer.coefficient[BIAS], layer.stride[BIAS], spread(0.0)
     traced, graded, trace = layer.trace >= 0, layer.graded, layer.trace - first * LANES
     synapse, gain, retention, drift, threshold, kick = _coefficients(layer, table, first)
     firing = 0
@@ -166,17 +242,24 @@ def _update_all(layer: Any, state: State, traces: np.ndarray) -> int:
         place = tile * LANES
         if varied:
             synapse, gain, retention, drift, threshold, kick = _coefficients(layer, table, tile)
-        j = load(drive, place) + load(table, bias + (tile - first) * bias_stride)
-        v = load(carry, place) + gain * j + drift
-        fired = v > threshold
-        kept = retention * v
-        store(drive, place, synapse * j)
-        store(carry, place, where(fired, keep * kept + kick, kept))
+        added = load(table, bias + (tile - first) * bias_stride)
+        if integer:
+            j, v = _in_range(layer, load(drive, place), load(carry, place) + added)
+            fired = v > threshold
+            store(drive, place, truncate(synapse * j))
+            store(carry, place, where(fired, zero, truncate(retention * v)))
+        else:
+            j = load(drive, place) + added
+            v = load(carry, place) + gain * j + drift
+            fired = v > threshold
+            kept = retention * v
+            store(drive, place, synapse * j)
+            store(carry, place, where(fired, keep * kept + kick, kept))
         if traced:
             store(traces, trace + place, v)
             store(traces, trace + place + tiles * LANES, j)
             if graded:
-                fired = v != spread(0.0)
+                fired = v != zero
         if fired:
             state.fired[at(firing)] = tile << LANES | fired
             firing += 1
@@ -184,45 +267,17 @@ def _update_all(layer: Any, state: State, traces: np.ndarray) -> int:
 
 
 @bare
-def _clip(v: Any) -> Any:
-    top, bottom = spread(STATE_MAX), spread(-STATE_MAX)
-    return where(v > top, top, where(bottom > v, bottom, v))
-
-
-@bare
-def _update_integers(layer: Any, state: State, count: int, traces: np.ndarray) -> int:
-    """Every product here is below 2^53, so float64 gives Loihi's integers exactly."""
-    table, drive, carry = state.coefficients, state.drive, state.carry
-    varied, traced, trace = layer.varied, layer.trace >= 0, layer.trace - layer.first * LANES
-    synapse, _, retention, bias, threshold, _ = _coefficients(layer, table, layer.first)
-    zero, bottom, span = spread(0.0), spread(-STATE_MAX), spread(2 * STATE_MAX + 2)
-    firing = 0
-    for entry in range(count):
-        tile = whole(state.awake[at(entry)])
-        place = tile * LANES
-        if varied:
-            synapse, _, retention, bias, threshold, _ = _coefficients(layer, table, tile)
-        u = load(drive, place)
-        v = load(carry, place) + u + bias
-        above, below = u > spread(STATE_MAX + 1), bottom > u
-        if above | below | (bottom > v):
-            u = where(above, u - span, where(below, u + span, u))
-            v = load(carry, place) + u + bias
-            layer.overflows += 1
-        v = _clip(v)
-        fired = v > threshold
-        current, kept = truncate(synapse * u), where(fired, zero, truncate(retention * v))
-        store(drive, place, current)
-        store(carry, place, kept)
-        alone = _clip(kept + bias)  # the next step, if no input comes
-        restless = (current != zero) | (alone > threshold) | (truncate(retention * alone) != kept)
-        state.marks[at(tile)] = traced or restless != 0
-        if traced:
-            store(traces, trace + place, v)
-            store(traces, trace + place + layer.tiles * LANES, u)
-        state.fired[at(firing)] = tile << LANES | fired
-        firing += fired != 0
-    return firing
+def _update(layer: Any, state: State, traces: np.ndarray) -> int:
+    """The flags are constants here, so that each arithmetic gets loops of its own."""
+    yes, no = np.bool_(True), np.bool_(False)
+    if layer.kind == SWEPT:
+        if layer.integer:
+            return _update_all(layer, state, traces, yes)
+        return _update_all(layer, state, traces, no)
+    count, now = _list_awake(layer, state.marks, state.awake), state.counters[NOW]
+    if layer.integer:
+        return _update_sleepers(layer, state, count, now, yes)
+    return _update_sleepers(layer, state, count, now, no)
 
 
 @bare
@@ -289,23 +344,18 @@ def _admit(layer: Any, state: State, chunk: Chunk, step: int, head: int) -> int:
 
 @bare
 def _receive(layer: Any, wiring: Wiring, state: State, slot: int) -> None:
-    tail, lookup, drive, marks = state.counters[TAIL], wiring.lookup, state.drive, state.marks
+    tail, lookup = state.counters[TAIL], wiring.lookup
     for number in range(layer.first_link, layer.last_link):
         link = wiring.links[number]
         sent = slot - link.delay  # a negative slot wraps round the ring
-        low = state.starts[sent, link.source] - tail
         high = state.starts[sent, link.source + 1] - tail
-        if low < high:
-            log, values = state.log[low:high], state.values[low:high]
-            graded = state.layers[link.source].graded
+        for low in range(state.starts[sent, link.source] - tail, high, BATCH):
+            values = state.values[low : min(low + BATCH, high)]
+            _look_up(link, lookup, state.log[low : low + len(values)], state.found)
             if link.short:
-                _deliver(
-                    link, layer, lookup, wiring.short_weights, log, values, graded, drive, marks
-                )
+                _deliver(link, layer, state, lookup, wiring.short_weights, values)
             else:
-                _deliver(
-                    link, layer, lookup, wiring.long_weights, log, values, graded, drive, marks
-                )
+                _deliver(link, layer, state, lookup, wiring.long_weights, values)
 
 
 @kernel
@@ -324,15 +374,7 @@ def advance(wiring: Wiring, state: State, chunk: Chunk, step: int, stop: int, ro
                 head = _admit(layer, state, chunk, step, head)
             else:
                 _receive(layer, wiring, state, slot)
-                if layer.kind == SWEPT:
-                    firing = _update_all(layer, state, traces)
-                else:
-                    count = _list_awake(layer, state.marks, state.awake)
-                    if layer.kind == INTEGER:
-                        firing = _update_integers(layer, state, count, traces)
-                    else:
-                        firing = _update_sleepers(layer, state, count, counters[NOW])
-                head = _emit(layer, state, wiring.lookup, firing, head)
+                head = _emit(layer, state, wiring.lookup, _update(layer, state, traces), head)
                 if layer.graded:
                     for spike in range(begin, head):
                         row, place = state.log[spike] >> 32, state.log[spike] & 0xFFFFFFFF

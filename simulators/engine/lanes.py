@@ -61,6 +61,19 @@ def store(_: Any, array: Any, start: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, start: Any) -> Any:
+    """Ask for an element's cache line. An index past the end does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer, flag = _pointer(context, builder, signature, args, ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, flag(0), flag(3), flag(1)])  # read, keep, data
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
 def take_marks(_: Any, marks: Any, start: Any) -> Any:
     """A bit for each of the next 64 bytes that is set."""
 
@@ -100,16 +113,16 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
     return _lanes(types.int64, _lanes, _lanes), generate
 
 
-@intrinsic
-def truncate(_: Any, value: Any) -> Any:
-    """Round towards zero."""
-
+def _unary(name: str) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR])
-        name = f"llvm.trunc.v{LANES}f64"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+        kind, full_name = ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.{name}.v{LANES}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), args)
 
-    return _lanes(_lanes), generate
+    return intrinsic(lambda _, value: (_lanes(_lanes), generate))
+
+
+truncate = _unary("trunc")  # towards zero
+magnitude = _unary("fabs")
 
 
 def _define(symbol: Callable[..., Any], result: Any, emit: Callable[..., Any]) -> None:

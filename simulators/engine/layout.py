@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from neuro_hw.simulators.engine.lanes import LANES
+from neuro_hw.simulators.engine.tables import FULL, SINGLE, TILED
 from neuro_hw.weights import Conv, Dense, Weights
 
 _WIDE_FROM = 1.5  # weights per tile at which a vector add beats single ones
@@ -93,7 +94,7 @@ class Patterns:
     starts: np.ndarray
     offsets: np.ndarray
     weights: np.ndarray
-    wide: bool
+    form: int
 
 
 def patterns_of(weights: Weights, source: Layout, target: Layout) -> Patterns:
@@ -109,8 +110,8 @@ def patterns_of(weights: Weights, source: Layout, target: Layout) -> Patterns:
         sources, tiles = weights.shape[1], target.places // LANES
         table = np.zeros((sources, target.places))
         table[:, goals] = weights.matrix.T
-        offsets = np.tile(np.arange(tiles, dtype=np.int32) * LANES, sources)
-        return Patterns(rows, places, np.arange(sources + 1) * tiles, offsets, table.ravel(), True)
+        starts = np.arange(sources + 1) * tiles
+        return Patterns(rows, places, starts, starts[:0], table.ravel(), FULL)
     by_source = weights.to_sparse().tocsc()
     entries = by_source.data, goals.astype(np.int32)[by_source.indices], by_source.indptr
     return _packed(rows, places, sp.csr_array(entries, (weights.shape[1], target.places)), 0)
@@ -167,9 +168,9 @@ def _packed(rows: np.ndarray, places: np.ndarray, matrix: sp.csr_array, lift: in
     opens[1:-1] = tile[1:] != tile[:-1]
     opens[matrix.indptr] = True
     if len(tile) <= _WIDE_FROM * (np.count_nonzero(opens) - 1):
-        return Patterns(rows, places, matrix.indptr, matrix.indices - lift, matrix.data, False)
+        return Patterns(rows, places, matrix.indptr, matrix.indices - lift, matrix.data, SINGLE)
     entry = np.cumsum(opens) - 1
     weights = np.zeros((entry[-1], LANES))
     weights[entry[:-1], matrix.indices % LANES] = matrix.data
     offsets = tile[opens[:-1]] * LANES - lift
-    return Patterns(rows, places, entry[matrix.indptr], offsets, weights.ravel(), True)
+    return Patterns(rows, places, entry[matrix.indptr], offsets, weights.ravel(), TILED)

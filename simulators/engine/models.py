@@ -7,7 +7,7 @@ import numpy as np
 
 from neuro_hw.backend import Engine, Quantity
 from neuro_hw.frontend.algebra import total
-from neuro_hw.program import Population, Program, Projection, compact
+from neuro_hw.program import Bias, Population, Program, Projection, compact
 from neuro_hw.simulators.engine import tables
 from neuro_hw.simulators.engine.plan import Cells, Plan
 from neuro_hw.simulators.engine.session import EventEngine
@@ -79,7 +79,6 @@ def _integer_cells(group: Group) -> Cells:
     coefficients = {
         "synapse": (DECAY_UNIT - 1.0 - group.du) / DECAY_UNIT,
         "retention": (float(DECAY_UNIT) - group.dv) / DECAY_UNIT,
-        "drift": group.bias_mant.astype(np.int64) << group.bias_exp,
         "threshold": threshold,
     }
 
@@ -87,7 +86,15 @@ def _integer_cells(group: Group) -> Cells:
         return raw if quantity == "current" else np.where(raw > threshold, 0.0, raw)
 
     compacted = {name: compact(np.asarray(values)) for name, values in coefficients.items()}
-    return Cells(group.name, group.shape, tables.INTEGER, compacted, probe)
+    retention, bias = compacted["retention"], group.bias_mant.astype(np.int64) << group.bias_exp
+    biases = (Bias(0, compact(bias)),) if bias.any() else ()
+    if compacted["synapse"].any() or biases or threshold.min() < 0:
+        kind = tables.SWEPT
+    elif (retention == 1).all():
+        kind = tables.SUMMING
+    else:
+        kind = tables.LEAKY if retention.size == 1 else tables.SWEPT
+    return Cells(group.name, group.shape, kind, compacted, probe, integer=True, biases=biases)
 
 
 def _projections(blocks: Sequence[Block]) -> list[Projection]:

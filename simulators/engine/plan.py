@@ -26,6 +26,7 @@ class Cells(Layer):
     probe: Callable[[Quantity, np.ndarray], np.ndarray]  # from j, or from v before the reset
     keep: float = 0.0
     graded: bool = False
+    integer: bool = False
     biases: tuple[Bias, ...] = ()
 
 
@@ -106,7 +107,7 @@ class Plan:
         entry["neuron"] = self.neurons
         self.neurons += layer.size
         if isinstance(layer, Cells):
-            entry["kind"], entry["keep"] = layer.kind, layer.keep
+            entry["kind"], entry["keep"], entry["integer"] = layer.kind, layer.keep, layer.integer
             entry["first"], entry["tiles"] = self.tiles, layout.places // LANES
             entry["columns"] = self._lookup.add(layout.columns)
             entry["depth"], entry["channels"] = layout.channels, -1
@@ -157,7 +158,7 @@ class Plan:
         return (
             self.number[projection.source],
             projection.delay,
-            found.wide,
+            found.form,
             short,
             *(
                 self._lookup.add(each)

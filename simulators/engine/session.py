@@ -50,17 +50,13 @@ class _Setup:
         real = [probe for probe in probes if probe not in self.spiking]
         self.trace_width = 0
         self.neuron_slots: dict[str, slice] = {}
-        self.restless: list[slice] = []  # tiles that start awake
         for name, cells in plan.cells.items():
             entry = self.layers[plan.number[name]]
             self.neuron_slots[name] = slice(int(entry["neuron"]), int(entry["neuron"]) + cells.size)
             if cells.graded or any(probe.population == name for probe in real):
                 entry["trace"] = self.trace_width
                 self.trace_width += 2 * plan.layouts[name].places
-                if cells.kind != tables.INTEGER:
-                    entry["kind"] = tables.SWEPT
-            if cells.kind == tables.INTEGER:
-                self.restless.append(slice(entry["first"], entry["first"] + entry["tiles"]))
+                entry["kind"] = tables.SWEPT
         self.columns = {
             probe: self.layers["trace"][plan.number[probe.population]]
             + plan.layouts[probe.population].places * (probe.quantity == "current")
@@ -69,7 +65,7 @@ class _Setup:
         }
         per_step = len(self.spiking) + (self.trace_width if real else 0)
         self.most_steps = max(_BLOCK_VALUES // max(per_step, 1), 1)
-        self.widest = int(self.layers["tiles"].max(initial=0)) + 1
+        self.widest = int(self.layers["tiles"].max(initial=0)) + tables.LOOK_AHEAD
 
 
 class _EventSession(Session):
@@ -92,14 +88,13 @@ class _EventSession(Session):
             activity=np.zeros(plan.neurons, np.int64),
             awake=np.empty(setup.widest, np.int32),
             fired=np.empty(setup.widest, np.int64),
+            found=np.empty(3 * tables.BATCH, np.int64),
             buckets=np.empty(setup.deepest, np.int64),
             starts=np.zeros((plan.longest_delay + 1, len(setup.layers) + 1), np.int64),
             log=np.empty(capacity, np.int64),
             values=np.empty(capacity),
             counters=np.zeros(3, np.int64),
         )
-        for tiles in setup.restless:
-            self._state.marks[tiles] = 1
         self._make_shelves()
 
     def _make_shelves(self) -> None:

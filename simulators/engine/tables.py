@@ -13,18 +13,21 @@ INPUT = 0
 SUMMING = 1  # keeps all of its voltage or none, so input adds straight to it; sleeps without input
 LEAKY = 2  # sleeps without input, and makes up for the missed decay when it wakes
 SWEPT = 3  # any float neuron, updated at every step
-INTEGER = 4  # Loihi's arithmetic; sleeps at a fixed point
+# Whether a layer does Loihi's integer arithmetic is apart from its kind. In float64 that is exact,
+# since no product reaches 2^53.
 
 # With j the input filtered by the synapse, a float neuron does
 #     v = carry + gain * j + drift;  carry = retention * v, or keep * that + kick after a spike,
 # which covers all three resets without a branch.
 COEFFICIENTS = ("synapse", "gain", "retention", "drift", "threshold", "kick", "bias")
 SYNAPSE, GAIN, RETENTION, DRIFT, THRESHOLD, KICK, BIAS = range(len(COEFFICIENTS))
+LOOK_AHEAD = 8  # awake tiles by which fetching runs ahead of updating
 DECAY_TABLE = 512  # powers of a leaky layer's retention
 
 LAYER = np.dtype(
     [
         ("kind", np.int64),
+        ("integer", np.int64),
         ("first", np.int64),  # its first tile
         ("tiles", np.int64),
         ("row", np.int64),  # places in a row
@@ -56,11 +59,13 @@ LAYER = np.dtype(
 # A spike at (row, place) picks a pattern and an origin, each the sum of a row's and a place's
 # entry in `lookup`. A pattern is a run of offsets from that origin, with their weights. So a matrix
 # has a pattern per source, while a convolution shares a few among all pixels.
+SINGLE, TILED, FULL = range(3)  # an entry is one weight, a tile of them, or all tiles in order
+BATCH = 64  # spikes whose patterns are looked up together
 LINK = np.dtype(
     [
         ("source", np.int64),
         ("delay", np.int64),
-        ("wide", np.int64),  # an entry is a tile of weights, not a single one
+        ("form", np.int64),
         ("short", np.int64),  # the weights are exact in float32, and kept so
         ("rows", np.int64),  # in `lookup`: (pattern, origin) pairs
         ("places", np.int64),
@@ -90,6 +95,7 @@ class State(NamedTuple):
     activity: np.ndarray  # by neuron
     awake: np.ndarray  # scratch: tiles
     fired: np.ndarray  # scratch: tile << 8 | lanes
+    found: np.ndarray  # scratch: (begin, end, origin) of a batch's patterns
     buckets: np.ndarray  # scratch: by channel
     starts: np.ndarray  # a ring over steps: where each layer's spikes start in the log
     log: np.ndarray  # recent spikes, as row << 32 | place
