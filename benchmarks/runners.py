@@ -22,7 +22,7 @@ from neuro_hw.program import Program
 from neuro_hw.signals import Signal, Spikes, join
 
 REPEATS = 7
-REPEAT_SECONDS = 3.0  # no more repeats once this much time has gone
+REPEAT_SECONDS = 1.5  # no more repeats once this much time has gone
 
 
 @dataclass(frozen=True)

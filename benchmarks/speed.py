@@ -33,11 +33,12 @@ Measured = dict[str, dict[str, Any]]
 
 
 def runners_for(workload: str) -> list[str]:
-    """Lava needs many minutes for all but the smallest headline workload."""
-    runners = ["native", "brian2-1", "brian2-2", "norse"]
-    if workload in workloads.HEADLINE:
-        runners.insert(1, "loihi")
-    return [*runners, "lava"] if workload == "recurrent" else runners
+    runners = ["native", "brian2-1", "brian2-2"]
+    if workload in workloads.GRID:
+        # Norse does the same work at any activity, so its only chance is where that is highest.
+        return [*runners, "norse"] if workload.endswith("-30") else runners
+    # Lava needs many minutes for all but the smallest workload.
+    return ["native", "loihi", *runners[1:], "norse", *["lava"] * (workload == "recurrent")]
 
 
 def measure(runner: str, workload: str, builds: Path) -> dict[str, Any]:

@@ -150,7 +150,7 @@ def grid_cell(kind: str, size: int, active: float) -> Workload:
     )
     # Long enough for the layer to start firing, and short enough for the slowest peer.
     work = size * (1 + active * weights.fan_out().mean())
-    steps = int(np.clip(3e8 / work, 2 / active, 20_000))
+    steps = int(np.clip(1.5e8 / work, 2 / active, 20_000))
     count = round(steps * size * active)
     step, index = random.integers(steps, size=count), random.integers(size, size=count)
     return Workload(program, 1e-3, [nh.Spikes.of(shape, steps, step, index)])

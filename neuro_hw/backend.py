@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from neuro_hw.cost.chip import Chip
     from neuro_hw.cost.usage import Usage
     from neuro_hw.program import Program
-    from neuro_hw.signals import Signal
+    from neuro_hw.signals import Signal, Spikes
 
 Quantity = Literal["output", "voltage", "current"]
 
@@ -53,6 +53,10 @@ class Session(ABC):
     def activity(self, population: str) -> np.ndarray:
         """For each neuron, flat, how many steps so far had an output other than zero."""
 
+    def last_spikes(self, population: str) -> Spikes | None:
+        """The spikes of the `advance` that ran through the lag, if the engine `keeps_spikes`."""
+        return None
+
     def usage(self) -> Usage | None:
         """What the chip has done so far. None without a chip."""
         return None
@@ -73,6 +77,7 @@ class Engine(ABC):
     hosted: Sequence[str] = ()  # populations that run on the host instead of the chip
     cores: int | None = None
     exact: bool = True  # False once a weight or coefficient had to be approximated
+    keeps_spikes: bool = False  # of every population, probed or not; a run then ends in one call
     concurrent: bool = False  # sessions gain from running in threads side by side
 
     @abstractmethod

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -118,7 +119,8 @@ class Feeder:
         self.start_us: int | None = None  # the time of the first event
         self.merged = 0  # events that shared a pixel, polarity and step with another
         self._ports = {port.name: port for port in ports}
-        self._step_us = Fraction(step_time * 1e6).limit_denominator(1000) or Fraction(1, 1000)
+        # In whole numbers, or a spike at exactly k × dt could fall into step k - 1.
+        self._microseconds, self._steps = _step_ratio(step_time)
         self._signals: dict[str, Signal] = {}
         self._events: dict[str, _Waiting] = {}
         self._offered: list[str] = []
@@ -150,7 +152,7 @@ class Feeder:
     def _offer_events(self, name: str, events: Events) -> None:
         shape = self._ports[name].shape
         height, width = shape[1:] if len(shape) == 3 else (events.height, events.width)
-        index = (events.p.astype(np.int64) * height + events.y) * width + events.x
+        index = events.p * np.int32(height * width) + events.y * width + events.x
         waiting = self._events.setdefault(name, _Waiting(events.t[:0], index[:0]))
         waiting.t = np.concatenate([waiting.t, events.t])
         waiting.index = np.concatenate([waiting.index, index])
@@ -191,8 +193,8 @@ class Feeder:
 
     def _take_events(self, waiting: _Waiting, port: Input, steps: int) -> Spikes:
         assert self.start_us is not None
-        end_us = self.start_us - (-(self.position + steps) * self._step_us // 1)
-        count = int(np.searchsorted(waiting.t, min(end_us, np.iinfo(np.int64).max)))
+        end_us = self.start_us - -(self.position + steps) * self._microseconds // self._steps
+        count = int(waiting.t.searchsorted(min(end_us, 2**63 - 1)))
         step = self._step_of(waiting.t[:count]) - self.position
         spikes = Spikes.of(port.shape, steps, step, waiting.index[:count])
         waiting.t, waiting.index = waiting.t[count:], waiting.index[count:]
@@ -203,7 +205,14 @@ class Feeder:
         if self.start_us is None:
             firsts = [int(waiting.t[0]) for waiting in self._events.values() if len(waiting.t)]
             if firsts:
-                self.start_us = min(firsts) - self.position * self._step_us // 1
+                self.start_us = min(firsts) - self.position * self._microseconds // self._steps
 
     def _step_of(self, t_us: Any) -> Any:
-        return (t_us - self.start_us) * self._step_us.denominator // self._step_us.numerator
+        return (t_us - self.start_us) * self._steps // self._microseconds
+
+
+@lru_cache
+def _step_ratio(step_time: float) -> tuple[int, int]:
+    """So many microseconds hold so many steps."""
+    ratio = Fraction(step_time * 1e6).limit_denominator(1000) or Fraction(1, 1000)
+    return min(ratio.numerator, 2**62), ratio.denominator

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     import nir
+    import numpy as np
     import pandas as pd
     from matplotlib.figure import Figure
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 # Events, or a table whose column t is in seconds.
 Recording: TypeAlias = "Events | pd.DataFrame"
+# Columns by name. Plain arrays are quicker where chunks are short.
+Rows: TypeAlias = "Mapping[str, np.ndarray] | pd.DataFrame"
 
 
 class Encoder(Protocol):
@@ -36,9 +39,9 @@ class Decoder(Protocol):
     `t` on the input's clock.
     """
 
-    def decode(self, chunk: Result) -> pd.DataFrame: ...
+    def decode(self, chunk: Result) -> Rows: ...
 
-    def flush(self) -> pd.DataFrame: ...
+    def flush(self) -> Rows: ...
 
 
 @dataclass(frozen=True)

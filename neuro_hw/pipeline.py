@@ -6,6 +6,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,17 +15,23 @@ import pandas as pd
 from neuro_hw import registry
 from neuro_hw.errors import InputError
 from neuro_hw.events import Events
-from neuro_hw.library import Circuit, LibraryNetwork, Recording, Stimulus
+from neuro_hw.library import Circuit, LibraryNetwork, Recording, Rows, Stimulus
 from neuro_hw.model import Model, Record, compile
 from neuro_hw.result import Result
+
+_CHUNK_EVENTS = 2**14  # so that a decoder's working arrays stay small
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
     """The decoder's rows, with `t` on the input's own clock, and the spikes behind them."""
 
-    table: pd.DataFrame
+    columns: Mapping[str, np.ndarray]
     result: Result
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.columns, copy=False)
 
 
 def choose_settings(network: LibraryNetwork, given: Any = None) -> Any:
@@ -102,7 +109,7 @@ class Pipeline:
     def run(self, *recordings: Any, record: Record = None, steps: int | None = None) -> Answer:
         """Run whole recordings, one per source. With none, run the built-in stimulus."""
         parts = list(self.chunks(*recordings, record=record, steps=steps))
-        return Answer(_stack([p.table for p in parts]), Result.join([p.result for p in parts]))
+        return Answer(_stack([p.columns for p in parts]), Result.join([p.result for p in parts]))
 
     def chunks(
         self, *recordings: Any, record: Record = None, steps: int | None = None
@@ -140,7 +147,10 @@ class Pipeline:
             from neuro_hw.events import stream_events
 
             return iter(stream_events(recording, size=self._size))
-        if isinstance(recording, Events | pd.DataFrame | np.ndarray):
+        if isinstance(recording, Events):
+            starts = range(0, max(len(recording), 1), _CHUNK_EVENTS)
+            return (recording[start : start + _CHUNK_EVENTS] for start in starts)
+        if isinstance(recording, pd.DataFrame | np.ndarray):
             return iter([recording])
         if not isinstance(recording, Iterable):
             raise InputError(f"A {type(recording).__name__} is no recording. Give a path.")
@@ -208,15 +218,15 @@ class PipelineStream:
             self._stream = model.stream(self._record, self._steps)
             self._started = True
 
-    def _answer(self, rows: pd.DataFrame, result: Result) -> Answer:
-        elapsed_us = rows["step"].to_numpy() * (result.step_time * 1e6)
+    def _answer(self, rows: Rows, result: Result) -> Answer:
+        columns = {name: np.asarray(rows[name]) for name in rows}
+        elapsed_us = columns.pop("step") * (result.step_time * 1e6)
         if self._start_s is not None:
             t = np.round(self._start_s + elapsed_us / 1e6, 9)
         else:
             t = np.rint(elapsed_us).astype(np.int64) + (result.start_us or 0)
             t = t if self._unit_us == 1 else t / self._unit_us
-        columns = {name: rows[name].to_numpy() for name in rows.columns[1:]}
-        return Answer(pd.DataFrame({"t": t, **columns}, copy=False), result)
+        return Answer({"t": t, **columns}, result)
 
     def __enter__(self) -> Self:
         return self
@@ -226,8 +236,10 @@ class PipelineStream:
             self._stream.close()
 
 
-def _stack(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat([each for each in tables if len(each)] or tables[:1], ignore_index=True)
+def _stack(parts: Sequence[Rows]) -> dict[str, np.ndarray]:
+    names = list(parts[0])
+    filled = [each for each in parts if len(each[names[0]])] or parts[:1]
+    return {name: np.concatenate([each[name] for each in filled]) for name in names}
 
 
 def _in_time_order(sources: list[Iterator[Any]]) -> Iterator[list[Any]]:

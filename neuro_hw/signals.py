@@ -27,10 +27,12 @@ class Spikes:
         """From pairs in any order. Repeated pairs make one spike."""
         bits = math.prod(shape).bit_length()
         keys = np.asarray(step, np.int64) << bits | np.asarray(index, np.int64)
+        if steps << bits < 2**31:
+            keys = keys.astype(np.int32)  # sorts twice as fast
         keys.sort()
-        repeated = keys[1:] == keys[:-1]
-        if repeated.any():
-            keys = keys[np.append(True, ~repeated)]
+        fresh = np.empty(len(keys), bool)
+        fresh[:1], fresh[1:] = True, keys[1:] != keys[:-1]
+        keys = keys[fresh].astype(np.int64, copy=False)
         return cls(tuple(shape), steps, keys >> bits, keys & ((1 << bits) - 1))
 
     @classmethod
@@ -110,16 +112,25 @@ class PackedSpikes(Spikes):
         )
 
     @cached_property
-    def step(self) -> np.ndarray:  # type: ignore[override]
+    def step(self) -> np.ndarray:
         return np.repeat(self.busy, self.bounds[1:] - self.bounds[:-1])
 
     @cached_property
-    def index(self) -> np.ndarray:  # type: ignore[override]
+    def index(self) -> np.ndarray:
         return self.neurons.astype(np.int64)
 
     @property
     def count(self) -> int:
         return len(self.neurons)
+
+    @property
+    def keys(self) -> np.ndarray:
+        keys = np.repeat(self.busy * self.size, self.bounds[1:] - self.bounds[:-1])
+        keys += self.neurons
+        return keys
+
+    def activity(self) -> np.ndarray:
+        return np.bincount(self.neurons, minlength=self.size)
 
     def window(self, start: int, stop: int) -> Spikes:
         if (start, stop) == (0, self.steps):

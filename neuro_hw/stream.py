@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from numbers import Integral
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
@@ -79,11 +78,8 @@ class Stream:
         activity = self._drain()
         assert self._session is not None
         self._notes |= dict.fromkeys(self._session.notes())
-        result = replace(
-            self._release(steps, began),
-            layer_counts=self._model.counter.count(activity, steps),
-            usage=self._session.usage(),
-        )
+        counts = self._model.counter.count(activity, steps)
+        result = self._release(steps, began, layer_counts=counts, usage=self._session.usage())
         if self._lag:
             self.close()
         return result
@@ -164,19 +160,21 @@ class Stream:
     def _drain(self) -> dict[str, np.ndarray]:
         """Run through the lag, and read each layer's activity as it ends its own last step."""
         program, lags = self._model.program, self._engine.lags
-        activity, drained = dict(self._activity), 0
+        activity, drained, session, longest = dict(self._activity), 0, self._start(), self._lag
         for each in sorted(program.populations, key=lambda each: lags.get(each.name, 0)):
-            if steps := lags.get(each.name, 0) - drained:
+            lag = lags.get(each.name, 0)
+            if steps := (longest if self._engine.keeps_spikes else lag) - drained:
                 self._advance(
                     {p.name: Spikes.silent(p.shape, steps) for p in program.inputs}, steps
                 )
                 drained += steps
-            counted = self._start().activity(each.name)
-            activity[each.name] = counted.copy() if drained < self._lag else counted
-        self._start()
+            counted = session.activity(each.name)
+            if drained > lag and (late := session.last_spikes(each.name)):
+                counted = counted - late.window(lag, drained).activity()
+            activity[each.name] = counted.copy() if drained < longest else counted
         return activity
 
-    def _release(self, stop: int, began: float) -> Result:
+    def _release(self, stop: int, began: float, **totals: Any) -> Result:
         start, self._released = self._released, stop
         model = self._model
         return Result(
@@ -193,6 +191,7 @@ class Stream:
             chip=model.chip,
             notes=(*model.program.notes, *self._engine.notes, *self._notes),
             wall_time=perf_counter() - began,
+            **totals,
         )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from neuro_hw.backend import Engine, Options, Probe, Session
 from neuro_hw.cost.meter import Meter
 from neuro_hw.cost.usage import Usage
 from neuro_hw.program import Program
-from neuro_hw.signals import Signal, join
+from neuro_hw.signals import Signal, Spikes, join
 from neuro_hw.simulators.hosted import prepare_hosted
 from neuro_hw.simulators.loihi_readings import Reading
 from neuro_hw.targets.loihi.compiler import compile_loihi
@@ -38,6 +39,7 @@ class LoihiEngine(Engine):
         self.first_chunk = max(FIRST_CHUNK_UPDATES // max(neurons, 1), 1)
         self.raw = runner(compiled.image)
         self.concurrent = self.raw.concurrent
+        self.keeps_spikes = all(each.spiking for each in program.populations)
 
     def start(self, probes: Sequence[Probe]) -> Session:
         return _LoihiSession(self, probes)
@@ -62,16 +64,20 @@ class _LoihiSession(Session):
         self._meter = Meter(engine.floorplan)
         self._metering: Future[None] | None = None
         self._chunk = engine.first_chunk
+        self._longest_lag = max(compiled.lags.values(), default=0)
+        self._latest: list[Mapping[str, Signal]] = []
         self._raw = engine.raw.start([*self._spikes, *states])
 
     def advance(self, inputs: Mapping[str, Signal], steps: int) -> dict[Probe, Signal]:
         parts: dict[Probe, list[Signal]] = {probe: [] for probe in self._probes}
-        start = 0
+        start, self._latest = 0, []
         while start < steps:
             length = min(self._chunk, steps - start)
             window = {name: each.window(start, start + length) for name, each in inputs.items()}
             raw = self._raw.advance(window, length)
             spikes = {probe.population: raw[probe] for probe in self._spikes}
+            if steps <= self._longest_lag:  # only the end of a run is ever asked for
+                self._latest.append(spikes)
             fired = sum(each.count for each in spikes.values())
             self._account(window | spikes, length, aside=fired >= THREAD_SPIKES and length < steps)
             for probe, found in parts.items():
@@ -100,6 +106,9 @@ class _LoihiSession(Session):
     def activity(self, population: str) -> np.ndarray:
         reading = self._readings.get(Probe(population))
         return reading.activity if reading else self._raw.activity(population)
+
+    def last_spikes(self, population: str) -> Spikes:
+        return cast(Spikes, join([each[population] for each in self._latest]))
 
     def notes(self) -> list[str]:
         # The emulator counts its overflows. Lava, like the chip, does not.

@@ -14,7 +14,7 @@ from neuro_hw.errors import InputError
 from neuro_hw.events import Events
 from neuro_hw.events.recording import checked_size
 from neuro_hw.files import PathLike
-from neuro_hw.library import Circuit, Encoder, Score
+from neuro_hw.library import Circuit, Encoder, Rows, Score
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -86,9 +86,9 @@ class FlowCircuit(VisionCircuit):
         return Score("median endpoint error", percent, "%")
 
 
-def flow_table(step: np.ndarray, x: np.ndarray, y: np.ndarray, v: np.ndarray) -> pd.DataFrame:
+def flow_rows(step: np.ndarray, x: np.ndarray, y: np.ndarray, v: np.ndarray) -> Rows:
     """`v` has one row of (vx, vy) per estimate."""
-    return pd.DataFrame({"step": step, "x": x, "y": y, "vx": v[:, 0], "vy": v[:, 1]}, copy=False)
+    return {"step": step, "x": x, "y": y, "vx": v[:, 0], "vy": v[:, 1]}
 
 
 def flow_errors(table: pd.DataFrame, truth: FlowTruth) -> pd.DataFrame:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
-import pandas as pd
 
 from neuro_hw.jit import kernel
-from neuro_hw.networks.vision.circuit import EPOCH, REACH, flow_table
+from neuro_hw.library import Rows
+from neuro_hw.networks.vision.circuit import EPOCH, REACH, flow_rows
 from neuro_hw.signals import Spikes
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class FlowDecoder:
         self._keys, self._lengths = np.zeros(0, np.int64), np.zeros(0, np.int32)
         self._samples = np.zeros((PAIRS, sites), np.int64)  # step << 16 | travel time + _ZERO
 
-    def decode(self, chunk: Result) -> pd.DataFrame:
+    def decode(self, chunk: Result) -> Rows:
         spikes, grid = cast(Spikes, chunk["output"]), self._grid
         keys, known = np.concatenate([self._keys, spikes.keys]), len(self._keys)
         lengths = np.empty(len(keys), np.int32)
@@ -59,22 +59,22 @@ class FlowDecoder:
         self._keys, self._lengths = keys[last:] - spikes.steps * spikes.size, lengths[last:].copy()
         return self._pooled(ends[:count])
 
-    def flush(self) -> pd.DataFrame:
-        return self._table(np.zeros((0, 4), np.int64), np.zeros((0, 2)))
+    def flush(self) -> Rows:
+        return self._rows(np.zeros((0, 4), np.int64), np.zeros((0, 2)))
 
-    def _pooled(self, ends: np.ndarray) -> pd.DataFrame:
+    def _pooled(self, ends: np.ndarray) -> Rows:
         grid, travel = self._grid, np.zeros((len(ends), 2))
         age = round(AGE_SHARE * grid.timeout)
         recent, ranked = np.empty((2, _PLACES), np.int32)
         _pool(ends, grid.rows, grid.columns, age, self._samples, recent, ranked, travel)
         found = travel.any(axis=1)
-        return self._table(ends[found], travel[found])
+        return self._rows(ends[found], travel[found])
 
-    def _table(self, ends: np.ndarray, travel: np.ndarray) -> pd.DataFrame:
+    def _rows(self, ends: np.ndarray, travel: np.ndarray) -> Rows:
         grid = self._grid
         velocity = travel * (BASELINE / grid.dt) / (travel**2).sum(axis=1, keepdims=True)
         y, x = np.divmod(ends[:, 2], grid.columns)
-        return flow_table(ends[:, 0] - EPOCH, x * grid.stride, y * grid.stride, velocity)
+        return flow_rows(ends[:, 0] - EPOCH, x * grid.stride, y * grid.stride, velocity)
 
 
 @kernel

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pandas as pd
 
-from neuro_hw.library import LibraryNetwork, Stimulus
+from neuro_hw.library import LibraryNetwork, Rows, Stimulus
 from neuro_hw.networks.vision import scenes
 from neuro_hw.networks.vision.circuit import (
     FlowCircuit,
@@ -18,7 +18,7 @@ from neuro_hw.networks.vision.circuit import (
     Size,
     check_setting,
     flow_errors,
-    flow_table,
+    flow_rows,
 )
 from neuro_hw.networks.vision.wiring import Tap, Wiring, add_onsets
 from neuro_hw.signals import Spikes
@@ -161,16 +161,16 @@ class OrchardDecoder:
         self._now = 0
         self._waiting = np.zeros((2, 0), np.int64)  # step and index, in the unfinished frame
 
-    def decode(self, chunk: Result) -> pd.DataFrame:
+    def decode(self, chunk: Result) -> Rows:
         spikes = cast(Spikes, chunk["output"])
         self._waiting = np.hstack([self._waiting, [spikes.step + self._now, spikes.index]])
         self._now += spikes.steps
         return self._rows_before(self._now - self._now % FRAME)
 
-    def flush(self) -> pd.DataFrame:
+    def flush(self) -> Rows:
         return self._rows_before(self._now)
 
-    def _rows_before(self, stop: int) -> pd.DataFrame:
+    def _rows_before(self, stop: int) -> Rows:
         ready = np.searchsorted(self._waiting[0], stop)
         (step, index), self._waiting = self._waiting[:, :ready], self._waiting[:, ready:].copy()
         size = math.prod(self._sites)
@@ -189,7 +189,7 @@ class OrchardDecoder:
         frame, site = np.divmod(places[keep], size)
         y, x = np.divmod(site, self._sites[1])
         velocity = heading[keep] / (coherence * seconds_per_pixel)[keep, None]
-        return flow_table(frame * FRAME, x * self._stride, y * self._stride, velocity)
+        return flow_rows(frame * FRAME, x * self._stride, y * self._stride, velocity)
 
 
 def share_in_tune(table: pd.DataFrame, truth: FlowTruth) -> float:
