@@ -13,25 +13,28 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def _staging(parent: Path, goal: PathLike) -> Iterator[Path]:
+def _staging(path: PathLike, is_folder: bool) -> Iterator[tuple[Path, Path]]:
+    """Yield the real path, and an empty folder on the same file system."""
     try:
+        goal = Path(os.path.realpath(path))
+        if goal.exists() and not (goal.is_dir() if is_folder else goal.is_file()):
+            kind = "folder" if is_folder else "plain file"
+            raise OutputError(f"Cannot write {path}: it is not a {kind}. Choose another name.")
+        parent = goal if goal.is_dir() else goal.parent
         parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=parent) as folder:
-            yield Path(folder)
+            yield goal, Path(folder)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
         raise OutputError(
-            f"Cannot write {goal}: {reason}. Choose another path, or free some space."
+            f"Cannot write {path}: {reason}. Choose another path, or free some space."
         ) from error
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path of the same name, which replaces `path` if the block succeeds."""
-    goal = Path(path).resolve()
-    if goal.exists() and not goal.is_file():
-        raise OutputError(f"Cannot write {path}: it is not a plain file. Choose a file name.")
-    with _staging(goal.parent, path) as folder:
+    with _staging(path, is_folder=False) as (goal, folder):
         draft = folder / goal.name
         yield draft
         if goal.exists():
@@ -42,8 +45,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 @contextmanager
 def filling(path: PathLike) -> Iterator[Path]:
     """Yield an empty folder whose files move into `path` if the block succeeds."""
-    goal = Path(path).resolve()
-    with _staging(goal if goal.exists() else goal.parent, path) as folder:
+    with _staging(path, is_folder=True) as (goal, folder):
         yield folder
         goal.mkdir(exist_ok=True)
         for draft in folder.iterdir():

@@ -1,13 +1,17 @@
 """Opens HDF5 files from strangers: nothing outside the file is read, and sizes are bounded."""
 
+import mmap
+import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 
 from neuro_hw import limits
-from neuro_hw.errors import LimitError, NeuroHWError
+from neuro_hw.errors import NeuroHWError
 from neuro_hw.files import PathLike
 
 # Any other filter would make HDF5 search the disk for a plugin and load it.
@@ -29,29 +33,58 @@ def opening(
 
     `what` names the expected format. A `streamed` file is read in parts, so it may be any size.
     """
-    if not Path(path).is_file():
-        problem = "is not a file" if Path(path).exists() else "does not exist"
+    if not os.path.isfile(path):  # noqa: PTH113 (Path's own raises for some bad names)
+        problem = "is not a file" if os.path.lexists(path) else "does not exist"
         raise error(f"{path} {problem}. Give the path of a {what} file.")
     try:
         if not h5py.is_hdf5(path):
             raise error(f"{path} is not a {what} file: those are HDF5. Check the path.")
-        with h5py.File(path, "r") as file:
+        with limits.fitting(str(path), "Split it."), h5py.File(path, "r") as file:
+            if not streamed and file.id.get_create_plist().get_sizes()[1] == 8:
+                _check_string_heaps(path)
             sizes = [each.size * each.dtype.itemsize for each in _datasets(file, path, error)]
             if not streamed:
                 cure = "Split it, or store it in a smaller type."
                 limits.check(sum(sizes), limits.MAX_FILE_BYTES, f"{path}'s unpacked size", cure)
             yield file
-    except MemoryError as cause:
-        raise LimitError(f"{path} does not fit in this machine's memory.") from cause
     except PermissionError as cause:
         raise error(f"{path} may not be read. Check its permissions.") from cause
     except _DAMAGE as cause:
         raise error(f"{path} is damaged or incomplete ({cause}). Write it again.") from cause
 
 
+def attribute(item: h5py.HLObject, name: str) -> Any:
+    """An attribute that holds numbers or text, or else None."""
+    plain = name in item.attrs and is_plain(item.attrs.get_id(name))
+    return item.attrs[name] if plain else None
+
+
+def is_plain(stored: Any) -> bool:
+    """HDF5 crashes on reading a string whose type was damaged into some other sequence."""
+    return stored.dtype.kind in "biuf" or h5py.check_string_dtype(stored.dtype) is not None
+
+
+def _check_string_heaps(path: PathLike) -> None:
+    """HDF5 loops forever in a heap of strings whose sizes do not lead to its end."""
+    with Path(path).open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = data.find(b"GCOL\x01")
+        while start >= 0:
+            length = int.from_bytes(data[start + 8 : start + 16], "little")
+            at = start + 16
+            # Array data can spell the signature, but hardly with a possible length behind it.
+            end = start + length if start + length <= len(data) else at
+            while at + 16 <= end:
+                number, size = struct.unpack_from("<H6xQ", data, at)
+                span = 16 + size + -size % 8 if number else size  # entry 0 is the free space
+                if not 16 <= span <= end - at:
+                    raise ValueError("its table of strings is broken")
+                at += span
+            start = data.find(b"GCOL\x01", at)
+
+
 def _datasets(file: h5py.File, path: PathLike, error: type[NeuroHWError]) -> Iterator[h5py.Dataset]:
     pending = [(file, 0)]
-    seen = 0
+    seen, groups = 0, {file["/"]}
     while pending:
         group, depth = pending.pop()
         limits.check(depth // 2 - 2, limits.MAX_NESTING, f"The nesting in {path}", "Flatten it.")
@@ -60,7 +93,8 @@ def _datasets(file: h5py.File, path: PathLike, error: type[NeuroHWError]) -> Ite
             limits.check(seen, 20 * limits.MAX_NODES, f"The entry count of {path}", "Split it.")
             linked = not isinstance(group.get(name, getlink=True), h5py.HardLink)
             item = None if linked else group[name]
-            if isinstance(item, h5py.Group):
+            if isinstance(item, h5py.Group) and item not in groups:
+                groups.add(item)
                 pending.append((item, depth + 1))
             elif not isinstance(item, h5py.Dataset) or not _self_contained(item):
                 raise error(
@@ -68,6 +102,8 @@ def _datasets(file: h5py.File, path: PathLike, error: type[NeuroHWError]) -> Ite
                     "never followed. Write the file again with its data inside, plain or gzipped."
                 )
             elif item.shape is not None:
+                if item.fletcher32 and item.id.chunk_iter(lambda chunk: chunk.size <= 4 or None):
+                    raise ValueError("a block is shorter than its checksum")  # HDF5 would crash
                 yield item
 
 

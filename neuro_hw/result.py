@@ -78,6 +78,8 @@ class Result:
     @classmethod
     def join(cls, chunks: Sequence[Result]) -> Result:
         """One result from the successive chunks of a stream."""
+        if not chunks:
+            raise InputError("There are no chunks to join. Give the results of feed and flush.")
         return replace(
             chunks[-1],
             signals={name: join([chunk[name] for chunk in chunks]) for name in chunks[-1]},

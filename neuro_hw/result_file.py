@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from neuro_hw import hdf5
+from neuro_hw import hdf5, limits
 from neuro_hw.cost.chip import parse_chip
 from neuro_hw.cost.usage import Usage
 from neuro_hw.counts import Counts
@@ -33,6 +33,12 @@ _SCALARS = {
 
 
 def save(result: Result, path: PathLike) -> None:
+    size = sum(
+        16 * each.count if isinstance(each, Spikes) else each.values.nbytes
+        for each in result.signals.values()
+    )
+    cure = "It could not be loaded again. Record less, or save a stream's chunks one by one."
+    limits.check(size, limits.MAX_FILE_BYTES, f"The size in bytes of {path}", cure)
     # Names go in the header, since HDF5 would read a slash in one as a path.
     header = {
         **{key: kind(getattr(result, key)) for key, kind in _SCALARS.items()},
@@ -57,9 +63,7 @@ def save(result: Result, path: PathLike) -> None:
 def _write(file: h5py.File, name: str, arrays: Mapping[str, np.ndarray]) -> None:
     group = file.create_group(name)
     for key, array in arrays.items():
-        if array.dtype.kind in "UO":
-            group.create_dataset(key, data=array.astype(object), dtype=h5py.string_dtype())
-        elif array.ndim and array.size:
+        if array.ndim and array.size:
             packing = {"compression": "gzip", "compression_opts": 1, "shuffle": True}
             group.create_dataset(key, data=array, fletcher32=True, **packing)
         else:
@@ -68,40 +72,62 @@ def _write(file: h5py.File, name: str, arrays: Mapping[str, np.ndarray]) -> None
 
 def load(path: PathLike) -> Result:
     with hdf5.opening(path, FORMAT, InputError) as file:
-        if str(file.attrs.get("format")) != FORMAT:
+        if str(hdf5.attribute(file, "format")) != FORMAT:
             raise InputError(f"{path} is not a result file. Give one that Result.save wrote.")
-        if (version := int(file.attrs["version"])) > VERSION:
+        if (version := int(hdf5.attribute(file, "version"))) > VERSION:
             raise InputError(f"{path} has format version {version}. Upgrade neuro-hw to read it.")
         header = json.loads(_read(file["header"]).item())
+        scalars = {key: _checked(header[key], kind) for key, kind in _SCALARS.items()}
+        if not scalars["dt"] or not scalars["step_time"]:
+            raise ValueError("its time step is 0")
         signals = {
-            entry["name"]: _signal(file[f"signals/{number}"], entry["shape"], header["steps"])
+            _checked(entry["name"], str): _signal(
+                file[f"signals/{number}"], _each(entry["shape"], int), scalars["steps"]
+            )
             for number, entry in enumerate(header["signals"])
         }
-        usage = {key: _read(item) for key, item in file.get("usage", {}).items()}
-        scalars: dict[str, Any] = {key: kind(header[key]) for key, kind in _SCALARS.items()}
+        outputs = _each(header["outputs"], str)
+        if missing := set(outputs) - set(signals):
+            raise ValueError(f"it lacks the output {min(missing)!r}")
+        counts = {name: _each(row, int) for name, row in dict(header["layer_counts"]).items()}
+        usage = {key: _read(item) for key, item in dict(file.get("usage", {})).items()}
         return Result(
             signals,
-            tuple(header["outputs"]),
-            start_us=header["start_us"],
-            layer_counts={name: Counts(*row) for name, row in dict(header["layer_counts"]).items()},
+            outputs,
+            start_us=None if header["start_us"] is None else int(header["start_us"]),
+            layer_counts={name: Counts(*row) for name, row in counts.items()},
             usage=Usage.from_arrays(usage) if usage else None,
-            chip=parse_chip(header["chip"]) if header["chip"] else None,
-            notes=tuple(header["notes"]),
+            chip=parse_chip(header["chip"], str(path)) if header["chip"] else None,
+            notes=_each(header["notes"], str),
             **scalars,
         )
 
 
+def _checked(value: Any, kind: type) -> Any:
+    in_range = isinstance(value, str) or 0 <= value < 2**62
+    if type(value) is not kind or not in_range:
+        raise ValueError(f"its header holds {value!r:.40} in the wrong place")
+    return value
+
+
+def _each(values: Any, kind: type) -> tuple[Any, ...]:
+    return tuple(_checked(value, kind) for value in values)
+
+
 def _read(dataset: h5py.Dataset) -> np.ndarray:
-    if not isinstance(dataset, h5py.Dataset):
-        raise ValueError(f"{dataset.name} is not an array")
-    is_text = h5py.check_string_dtype(dataset.dtype)
-    return np.array(dataset.asstr()[()], str) if is_text else np.asarray(dataset[()])
+    if not isinstance(dataset, h5py.Dataset) or not hdf5.is_plain(dataset):
+        raise ValueError("an array is missing")
+    return np.asarray(dataset[()])
 
 
-def _signal(group: h5py.Group, shape: list[int], steps: int) -> Signal:
+def _signal(group: h5py.Group, shape: tuple[int, ...], steps: int) -> Signal:
+    size = math.prod(shape)
+    if not 0 < size <= limits.MAX_NEURONS or steps << size.bit_length() >= 2**63:
+        raise ValueError(f"{group.name} has an impossible size")
     if "values" in group:
-        return Trace(_read(group["values"]).astype(np.float64).reshape(steps, *shape))
+        return Trace(np.asarray(_read(group["values"]), np.float64).reshape(steps, *shape))
     step, index = _read(group["step"]), _read(group["index"])
-    if not ((step >= 0) & (step < steps) & (index >= 0) & (index < math.prod(shape))).all():
+    paired = step.shape == index.shape == (step.size,)
+    if not paired or not ((step >= 0) & (step < steps) & (index >= 0) & (index < size)).all():
         raise ValueError(f"{group.name} has spikes outside its layer or its run")
     return Spikes.of(shape, steps, step, index)

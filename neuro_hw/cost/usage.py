@@ -72,13 +72,15 @@ class Usage:
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Usage:
         """The inverse of `to_arrays`. Raises KeyError, TypeError or ValueError for other arrays."""
         rows = {name: np.asarray(arrays[name], np.int64) for name in ("core", "layer", *_TALLIES)}
-        layers = tuple(name.decode() for name in np.asarray(arrays["layers"], "S"))
+        layers = tuple(name.decode() for name in np.asarray(arrays["layers"], "S").flat)
         tiles = np.asarray(arrays["tiles"], np.int64).reshape(-1, 2)
+        steps = int(arrays["steps"])
         if (
-            any(each.shape != (rows["core"].size,) or (each < 0).any() for each in rows.values())
+            not 0 <= steps < 2**62
+            or any(each.shape != (rows["core"].size,) or (each < 0).any() for each in rows.values())
             or (rows["core"] >= len(tiles)).any()
             or (rows["layer"] >= len(layers)).any()
         ):
             raise ValueError("the chip's counts do not fit together")
         timing = np.asarray(arrays["timing"], np.float64).reshape(-1, 4)
-        return cls(int(arrays["steps"]), layers, tiles, timing=timing, **rows)
+        return cls(steps, layers, tiles, timing=timing, **rows)

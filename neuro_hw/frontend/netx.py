@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neuro_hw import limits
+from neuro_hw import hdf5, limits
 from neuro_hw.errors import NetworkError
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def read_netx(file: h5py.File, dt: float | None = None) -> nir.NIRGraph:
 
     count = len(file["layer"])
     limits.check(count, limits.MAX_NODES, "The number of layers", "Split the network.")
-    chain = _Chain(dt if isinstance(dt, int | float) and 0 < dt < math.inf else DEFAULT_DT)
+    chain = _Chain(dt or DEFAULT_DT)
     chain.notes.append(
         "A NetX file means Loihi's integers, whose rounding only loihi and lava follow."
     )
@@ -107,7 +107,8 @@ class _Layer:
 
     def _stored(self, key: str, kinds: str) -> np.ndarray:
         dataset: Any = self.group[key] if self.has(key) else None
-        if not getattr(dataset, "size", None) or dataset.dtype.kind not in kinds:
+        typed = getattr(dataset, "size", None) and dataset.dtype.kind in kinds
+        if not typed or not hdf5.is_plain(dataset):
             raise self.error(f"{key} is missing or of the wrong type. Export the network again.")
         return np.asarray(dataset[()])
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from neuro_hw import limits
-from neuro_hw.errors import LimitError, NetworkError
+from neuro_hw.errors import LimitError, NetworkError, UnsupportedError
 from neuro_hw.frontend.graph import Graph, Node, splice
 from neuro_hw.frontend.nodes import own_shape
+from neuro_hw.frontend.timing import seconds
 from neuro_hw.program import compact
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def read(source: Source, dt: float | None = None) -> Graph:
     """`dt` matters only to NetX files, which count in steps."""
     if isinstance(source, Graph):
         return source
+    dt = None if dt is None else seconds(dt, "dt")
     is_path = isinstance(source, str | os.PathLike)
     tree = _read_file(os.fspath(source), dt) if is_path else _from_object(source, 0)
     with blaming(source):
@@ -37,12 +39,11 @@ def blaming(source: Source) -> Iterator[None]:
     """Put the file's name in front of errors about its nodes."""
     prefix = f"{source}: " if isinstance(source, str | os.PathLike) else ""
     try:
-        yield
-    except (NetworkError, LimitError) as error:
+        with limits.fitting("The network", "Split it."):
+            yield
+    except (NetworkError, LimitError, UnsupportedError) as error:
         error.args = (prefix + str(error),)
         raise
-    except MemoryError as error:
-        raise LimitError(f"{prefix}The network does not fit in this machine's memory.") from error
 
 
 def _read_file(path: str, dt: float | None) -> Mapping[str, Any]:
@@ -69,8 +70,12 @@ def _from_group(group: h5py.Group) -> dict[str, Any]:
 
 
 def _from_dataset(dataset: h5py.Dataset) -> Any:
+    from neuro_hw.hdf5 import is_plain
+
     if dataset.shape is None:
         return None
+    if not is_plain(dataset):
+        return str(dataset.dtype)  # so that a node that needs numbers here refuses it
     if dataset.dtype.kind in "OS":
         cure = "Export the network again."
         limits.check(dataset.size, 100 * limits.MAX_NODES, f"The length of {dataset.name}", cure)

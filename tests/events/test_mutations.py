@@ -1,32 +1,11 @@
 """A damaged file gives a result or a NeuroHWError, and never anything else."""
 
-import random
-
 import pytest
 from event_files import WRITERS, random_events, written
+from mutations import mutated
 
 from neuro_hw import NeuroHWError, read_events
 from neuro_hw.tables import read_table
-
-PIECES = [b"\n", b",", b";", b'"', b"-", b"#", b"%", b"nan", b"1e400", b"9" * 30, b"\xff" * 4]
-
-
-def mutated(content, seed):
-    dice, data = random.Random(seed), bytearray(content)
-    for _ in range(dice.randint(1, 3)):
-        # Half of the changes fall near the start, where the headers are.
-        at = dice.randrange(max(min(len(data), dice.choice([120, len(data)])), 1))
-        piece = dice.choice([*PIECES, bytes(4), *(dice.randbytes(1) for _ in PIECES)])
-        match dice.randrange(8):
-            case 0:
-                del data[at:]
-            case 1:
-                del data[at : at + dice.randint(1, 12)]
-            case 2:
-                data[at:at] = piece
-            case _:
-                data[at : at + len(piece)] = piece
-    return bytes(data)
 
 
 def survive(path, read, count):
