@@ -14,12 +14,13 @@ from neuro_hw.frontend.nodes import NEURONS, Operation, Shape
 from neuro_hw.frontend.reader import Source, blaming, read
 from neuro_hw.frontend.shapes import infer
 from neuro_hw.program import Bias, Input, Population, Program, Projection, Readout
+from neuro_hw.weights import Weights
 
 
 def load(source: Source, dt: float | None = None, reset: str | None = None) -> Program:
     """Read and lower a network. `dt` and `reset` override what its metadata says."""
-    graph = read(source, None if dt is None else timing.seconds(dt, "dt"))
-    with blaming(source):
+    graph = read(source, dt)
+    with blaming(source), np.errstate(over="ignore", invalid="ignore"):  # overflow is refused below
         return _lower(graph, dt, reset)
 
 
@@ -51,12 +52,7 @@ def _lower(graph: Graph, dt: float | None, reset: str | None) -> Program:
         else:
             wiring.add_relay(name, drive.shape, drive.biases)
         wiring.projections += [wiring.connect(term, name) for term in drive.terms]
-    readouts = {
-        name: wiring.readout(name, value)
-        for name, value in values.items()
-        # A node that nobody may ever record is not worth a relay.
-        if name in outputs or all(len(term.stages) <= 1 for term in value.terms)
-    }
+    readouts = {name: wiring.readout(name, value) for name, value in values.items()}
     return Program(
         dt,
         tuple(Input(name, shapes[name]) for name in inputs),
@@ -121,6 +117,7 @@ class _Wiring:
     shapes: dict[str, Shape]
     populations: dict[str, Population] = field(default_factory=dict)
     projections: list[Projection] = field(default_factory=list)
+    relays: dict[tuple[str, Weights], str] = field(default_factory=dict)  # by what feeds them
 
     def add_relay(self, name: str, shape: Shape, biases: tuple[Bias, ...] = ()) -> None:
         zero, one = (np.full((1,) * len(shape), value) for value in (0.0, 1.0))
@@ -131,16 +128,18 @@ class _Wiring:
 
     def connect(self, term: Term, target: str) -> Projection:
         """The projection that ends at `target`. Stages that did not fold get relays before it."""
-        source, delay = term.source, term.delay
+        source = term.source
         *early, last = term.stages or (algebra.identity(self.shapes[source]),)
         for weights in early:
-            relay = _unused(f"{term.source} to {target}", self.shapes)
-            self.add_relay(relay, getattr(weights, "target_shape", weights.shape[:1]))
-            self.projections.append(Projection(source, relay, delay, weights, term.via))
-            source, delay = relay, 0
-        if not np.isfinite(last.values).all():
+            if (source, weights) not in self.relays:
+                relay = _unused(f"{term.source} to {target}", self.shapes)
+                self.add_relay(relay, getattr(weights, "target_shape", weights.shape[:1]))
+                self.projections.append(Projection(source, relay, 0, weights, term.via))
+                self.relays[source, weights] = relay
+            source = self.relays[source, weights]
+        if not all(np.isfinite(each.values).all() for each in term.stages):
             raise NetworkError(f"The weights from {source!r} to {target!r} overflow. Scale them.")
-        return Projection(source, target, delay, last, term.via)
+        return Projection(source, target, term.delay, last, term.via)
 
     def readout(self, name: str, value: Sum) -> Readout:
         if len(value.terms) == 1 and not value.biases:

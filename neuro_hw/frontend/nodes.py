@@ -51,12 +51,15 @@ class Operation:
     notes: tuple[str, ...] = ()
 
 
-def build(node: Node, incoming: Shape) -> Operation:
+def check_kind(node: Node) -> None:
     if node.kind not in _BUILDERS:
         known = ", ".join(sorted(set(_BUILDERS) - {PASSAGE}))
         raise UnsupportedError(
             f"Node {node.name!r} has the unsupported type {node.kind!r}. Build it from: {known}."
         )
+
+
+def build(node: Node, incoming: Shape) -> Operation:
     return _BUILDERS[node.kind](node, incoming)
 
 

@@ -11,6 +11,7 @@ from neuro_hw.frontend.nodes import (
     Operation,
     Shape,
     build,
+    check_kind,
     check_size,
     own_shape,
     same_layout,
@@ -19,6 +20,8 @@ from neuro_hw.frontend.nodes import (
 
 def infer(graph: Graph) -> dict[str, Operation]:
     """Every node's Operation, in the order in which a signal first reaches them."""
+    for node in graph.nodes.values():
+        check_kind(node)
     operations: dict[str, Operation] = {}
     incoming: dict[str, Shape] = {}
 
@@ -49,7 +52,6 @@ def infer(graph: Graph) -> dict[str, Operation]:
             spread([replace(seed, notes=(*seed.notes, note))])
     for node in graph.nodes.values():
         if node.name not in operations:
-            build(node, (1, 1, 1))  # an unknown type is the better message
             raise node.error("nothing reaches it, so it has no shape. Connect it or remove it.")
     neurons = sum(math.prod(op.shape) for op in operations.values() if op.node.kind in NEURONS)
     limits.check(neurons, limits.MAX_NEURONS, "The number of neurons", "Split the network.")
