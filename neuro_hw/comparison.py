@@ -87,7 +87,7 @@ def compare(
             return _library(lineup, job, registry.network(network), built)
         if settings or size:
             raise InputError("Only a library network has settings or a size. Leave them out.")
-        graph = read(network)
+        graph = read(network, dt)
         with blaming(network):
             program = load(graph, dt, reset)
         name = Path(network).name if isinstance(network, str | os.PathLike) else "a NIR graph"
@@ -171,8 +171,9 @@ class _Lineup:
                 results = run(tally.model)
                 seconds = (perf_counter() - began) / len(results)
                 reference, expected = reference or tally.model, expected or results
-                for sample, result, twin in zip(samples, results, expected, strict=True):
-                    tally.add(sample, result, reference, twin, seconds)
+                for number, sample in enumerate(samples):
+                    tally.add(sample, results[number], reference, expected[number], seconds)
+                del results  # before the next backend needs the room
         return expected
 
     @contextmanager

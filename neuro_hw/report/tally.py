@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -56,6 +57,7 @@ class Tally:
         self, sample: str | None, result: Result, reference: Model, expected: Result, seconds: float
     ) -> None:
         """Take in one run, and the reference's run on the same sample."""
+        result = _sharing(result, expected)
         self._run_time += seconds
         self._counts = Counts.total([self._counts, result.counts])
         for note in result.notes:
@@ -144,6 +146,14 @@ class Tally:
             reference_result=expected,
             table=table,
         )
+
+
+def _sharing(result: Result, expected: Result) -> Result:
+    """Signals that equal the reference's are held once, however many backends there are."""
+    if result is expected:
+        return result
+    same = {name: each for name, each in expected.signals.items() if each == result[name]}
+    return replace(result, signals={**result.signals, **same})
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
