@@ -12,17 +12,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def kernel(function: Function) -> Function:
     """Compile on first use, release the GIL, and cache on disk.
 
-    The cache only notices changes to the function's own file, so keep what it calls there.
+    The cache only notices changes to the function's own file. After editing a helper that lives
+    in another, touch this one too.
     """
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles afresh
         compiled.enable_caching()
     return compiled
-
-
-def inline(function: Function) -> Function:
-    """A helper that is pasted into the kernels that call it."""
-    return numba.njit(inline="always", error_model="numpy")(function)
 
 
 def bare(function: Function) -> Function:

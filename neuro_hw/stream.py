@@ -56,7 +56,7 @@ class Stream:
         began = perf_counter()
         # A later chunk may hold real values where this one has only zeros and ones. A CPU backend
         # loses nothing by allowing for that, while a chip would lose its first layer to the host.
-        keep_real = self._model.chip is None
+        keep_real = self._model.chip is None and self._session is None
         self._offer(by_name(chunk, self._model.program.inputs, keep_real))
         self._run(self._feeder.whole_steps() if steps is None else _whole(steps))
         return self._release(max(self._feeder.position - self._lag, 0), began)

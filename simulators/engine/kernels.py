@@ -9,9 +9,7 @@ from neuro_hw.simulators.engine.lanes import (
     LANES,
     MARKS_AT_ONCE,
     load,
-    lowest_bit,
     magnitude,
-    prefetch,
     spread,
     store,
     take_marks,
@@ -42,6 +40,7 @@ from neuro_hw.simulators.engine.tables import (
     State,
     Wiring,
 )
+from neuro_hw.simulators.vectors import lowest_bit, prefetch
 from neuro_hw.targets.loihi.image import STATE_MAX
 
 at: Any = np.uint64  # an unsigned index spares the test for a negative one

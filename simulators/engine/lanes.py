@@ -1,9 +1,4 @@
-"""Eight float64 values as one machine vector, for Numba kernels.
-
-The compiler's own vectoriser gives up on loops as short as one row of a kernel, so the engine
-names its vectors itself. LLVM maps them to whatever the processor has. A mask is an integer with
-one bit per lane. Nothing here checks bounds.
-"""
+"""The engine's vector: eight float64 values, with +, -, *, and > and != as masks."""
 
 import operator
 from collections.abc import Callable
@@ -11,118 +6,33 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, type_callable
+
+from neuro_hw.simulators.vectors import Vector, as_mask, basics, call, operation, vector_at
 
 LANES = 8
 MARKS_AT_ONCE = 64
 
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_WORD = ir.IntType(64)
+_lanes = Vector(types.float64, LANES)
+load, store, spread, where = basics(_lanes)
 
 
-class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
-
-
-_lanes = _LanesType()
-
-
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
-
-
-def _pointer(context: Any, builder: Any, signature: Any, args: Any, vector: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
-
-
-@intrinsic
-def load(_: Any, array: Any, start: Any) -> Any:
-    """From a float64 or float32 array."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
-        value = builder.load(_pointer(context, builder, signature, args, stored), align=4)
-        return value if stored == _VECTOR else builder.fpext(value, _VECTOR)
-
-    return _lanes(array, types.int64), generate
-
-
-@intrinsic
-def store(_: Any, array: Any, start: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _pointer(context, builder, signature, args, _VECTOR), align=8)
-
-    return types.void(array, types.int64, _lanes), generate
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, start: Any) -> Any:
-    """Ask for an element's cache line. An index past the end does no harm."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer, flag = _pointer(context, builder, signature, args, ir.IntType(8)), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, flag(0), flag(3), flag(1)])  # read, keep, data
-
-    return types.void(array, types.int64), generate
-
-
-@intrinsic
-def take_marks(_: Any, marks: Any, start: Any) -> Any:
+@operation(types.int64, None, types.intp)
+def take_marks(builder: Any, data: Any, index: Any) -> Any:
     """A bit for each of the next 64 bytes that is set."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        block = ir.VectorType(ir.IntType(8), MARKS_AT_ONCE)
-        value = builder.load(_pointer(context, builder, signature, args, block), align=1)
-        return builder.bitcast(builder.icmp_unsigned("!=", value, block(None)), _WORD)
-
-    return types.int64(marks, types.int64), generate
+    marks = builder.load(vector_at(builder, data, index, MARKS_AT_ONCE), align=1)
+    return as_mask(builder, builder.icmp_unsigned("!=", marks, marks.type(None)))
 
 
-@intrinsic
-def lowest_bit(_: Any, mask: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], ir.IntType(1)(1))
-
-    return types.int64(types.int64), generate
+@operation(_lanes, _lanes)
+def truncate(builder: Any, values: Any) -> Any:
+    """Round towards zero."""
+    return call(builder, f"llvm.trunc.v{LANES}f64", values.type, values)
 
 
-@intrinsic
-def spread(_: Any, value: Any) -> Any:
-    """The same number in every lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), args[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-
-    return _lanes(types.float64), generate
-
-
-@intrinsic
-def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.trunc(args[0], ir.IntType(LANES))
-        return builder.select(builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES)), *args[1:])
-
-    return _lanes(types.int64, _lanes, _lanes), generate
-
-
-def _unary(name: str) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, full_name = ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.{name}.v{LANES}f64"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), args)
-
-    return intrinsic(lambda _, value: (_lanes(_lanes), generate))
-
-
-truncate = _unary("trunc")  # towards zero
-magnitude = _unary("fabs")
+@operation(_lanes, _lanes)
+def magnitude(builder: Any, values: Any) -> Any:
+    return call(builder, f"llvm.fabs.v{LANES}f64", values.type, values)
 
 
 def _define(symbol: Callable[..., Any], result: Any, emit: Callable[..., Any]) -> None:
@@ -131,11 +41,7 @@ def _define(symbol: Callable[..., Any], result: Any, emit: Callable[..., Any]) -
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:
-    def emit(builder: Any, left: Any, right: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered(symbol, left, right), ir.IntType(LANES))
-        return builder.zext(bits, _WORD)
-
-    return emit
+    return lambda builder, left, right: as_mask(builder, builder.fcmp_ordered(symbol, left, right))
 
 
 _define(operator.add, _lanes, ir.IRBuilder.fadd)

@@ -13,8 +13,7 @@ from neuro_hw.program import Bias, Input, Layer, Projection
 from neuro_hw.simulators.engine import tables
 from neuro_hw.simulators.engine.lanes import LANES, MARKS_AT_ONCE
 from neuro_hw.simulators.engine.layout import Layout, choose_layout, patterns_of
-
-_CACHE_LINE = 64
+from neuro_hw.simulators.vectors import aligned_zeros
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +27,6 @@ class Cells(Layer):
     graded: bool = False
     integer: bool = False
     biases: tuple[Bias, ...] = ()
-
-
-def aligned_zeros(size: int, dtype: type) -> np.ndarray:
-    """Starts on a cache line, so that no tile straddles two."""
-    spare = _CACHE_LINE // np.dtype(dtype).itemsize
-    block: np.ndarray = np.zeros(size + spare, dtype)
-    skip = -block.__array_interface__["data"][0] % _CACHE_LINE // block.itemsize
-    return block[skip : skip + size]
 
 
 class _Arena:

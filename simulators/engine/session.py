@@ -12,7 +12,8 @@ from neuro_hw.signals import PackedSpikes, Signal, Spikes, Trace, join
 from neuro_hw.simulators.engine import tables
 from neuro_hw.simulators.engine.kernels import advance
 from neuro_hw.simulators.engine.lanes import LANES
-from neuro_hw.simulators.engine.plan import Plan, aligned_zeros
+from neuro_hw.simulators.engine.plan import Plan
+from neuro_hw.simulators.vectors import aligned_zeros
 
 _ROOM = 2**16  # spikes logged between two tidy-ups; small enough to stay in cache
 _BLOCK_VALUES = 2**22  # of traces and spike counts, held in the kernels' form at a time

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from neuro_hw.simulators.truenorth.lanes import LANES
 from neuro_hw.simulators.truenorth.tick import RING, SENDER, State, Tables
+from neuro_hw.simulators.vectors import aligned_zeros
 from neuro_hw.targets.truenorth.image import (
     AXONS,
     MAX_POTENTIAL,
@@ -24,8 +24,6 @@ from neuro_hw.targets.truenorth.image import (
     starts,
 )
 
-CACHE_LINE = 64
-
 
 def lay_out(image: Image, slots: np.ndarray, first_pin: Mapping[str, int]) -> tuple[Tables, State]:
     """The tables and the state at rest. `slots` is each neuron's place among the padded cores."""
@@ -37,7 +35,7 @@ def lay_out(image: Image, slots: np.ndarray, first_pin: Mapping[str, int]) -> tu
         return padded.reshape(-1, LANES)
 
     axon_slots = cores.axon_core * AXONS + ranks(cores.axon_counts)
-    crossbar = aligned(count * AXONS * WORDS, np.int64).reshape(-1, WORDS)
+    crossbar = aligned_zeros(count * AXONS * WORDS, np.int64).reshape(-1, WORDS)
     row = f"V{WORDS * 8}"  # copying whole rows is several times faster than indexing two axes
     crossbar.view(row)[axon_slots, 0] = np.ascontiguousarray(cores.crossbar).view(row)[:, 0]
     axons = np.zeros(count * AXONS, np.uint32)
@@ -98,7 +96,7 @@ def lay_out(image: Image, slots: np.ndarray, first_pin: Mapping[str, int]) -> tu
 
 
 def copy_of(state: State) -> State:
-    copies = State._make(aligned(each.size, each.dtype).reshape(each.shape) for each in state)
+    copies = State._make(aligned_zeros(each.size, each.dtype).reshape(each.shape) for each in state)
     for copy, each in zip(copies, state, strict=True):
         copy.view(np.uint8)[...] = each.view(np.uint8)
     return copies
@@ -113,13 +111,6 @@ def _pool(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     own = np.arange(len(runs))
     twin = np.where((words == words[first[group]]).all(axis=1), first[group], own)
     kept = twin == own
-    pool = aligned(int(kept.sum()) * LANES, runs.dtype)
+    pool = aligned_zeros(int(kept.sum()) * LANES, runs.dtype)
     pool[:] = runs[kept].ravel()
     return pool, ((np.cumsum(kept) - 1)[twin] * LANES).astype(np.uint32).reshape(-1, len(columns))
-
-
-def aligned(count: int, dtype: DTypeLike) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = count * np.dtype(dtype).itemsize
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % CACHE_LINE :][:size].view(dtype)

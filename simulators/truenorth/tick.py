@@ -22,14 +22,13 @@ from neuro_hw.simulators.truenorth.lanes import (
     differ,
     fill,
     load,
-    lowest_bit,
     observe,
-    prefetch,
     publish,
     store,
     subtract,
     where,
 )
+from neuro_hw.simulators.vectors import lowest_bit, prefetch
 from neuro_hw.targets.truenorth.image import (
     AXONS,
     MAX_DELAY,
