@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from neuro_hw.comparison import compare
     from neuro_hw.cost.chip import load_chip
     from neuro_hw.datasets import Dataset, read_dataset
-    from neuro_hw.events import Events, read_events, stream_events
+    from neuro_hw.events import Camera, Events, read_events, stream_events
     from neuro_hw.frontend import load
     from neuro_hw.model import Model, compile
     from neuro_hw.pipeline import Pipeline
@@ -27,9 +27,11 @@ if TYPE_CHECKING:
     from neuro_hw.result import Result
     from neuro_hw.signals import Spikes, Trace
     from neuro_hw.sweeps import sweep
+    from neuro_hw.training import from_torch, to_torch, tune
 
 # Imported on first use, so that the command line starts without numpy or numba.
 _HOMES = {
+    "Camera": "events",
     "Comparison": "report.outcome",
     "Dataset": "datasets",
     "Events": "events",
@@ -40,16 +42,20 @@ _HOMES = {
     "Trace": "signals",
     "compare": "comparison",
     "compile": "model",
+    "from_torch": "training",
     "load": "frontend",
     "load_chip": "cost.chip",
     "read_dataset": "datasets",
     "read_events": "events",
     "stream_events": "events",
     "sweep": "sweeps",
+    "to_torch": "training",
+    "tune": "training",
 }
 
 __all__ = [
     "BackendError",
+    "Camera",
     "Comparison",
     "Dataset",
     "Events",
@@ -68,12 +74,15 @@ __all__ = [
     "compare",
     "compile",
     "encoders",
+    "from_torch",
     "load",
     "load_chip",
     "read_dataset",
     "read_events",
     "stream_events",
     "sweep",
+    "to_torch",
+    "tune",
 ]
 
 
