@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
     from neuro_hw.cost.chip import Chip
     from neuro_hw.cost.usage import Usage
-    from neuro_hw.program import Program
+    from neuro_hw.program import Population, Program, Projection
     from neuro_hw.signals import Signal, Spikes
+    from neuro_hw.weights import Weights
 
 Quantity = Literal["output", "voltage", "current"]
 
@@ -102,6 +103,24 @@ class Backend:
     install: str = ""  # the command that installs them
     settings: tuple[str, ...] = ()  # extra keyword arguments of `compile` that it takes
     run_file: Callable[[Path], np.ndarray] | None = None  # runs an image that is already compiled
+    trainable: Callable[..., Any] | None = None  # builds the torch module behind `to_torch`
+
+
+class LinearLeak(NamedTuple):
+    """In place of a retention: each step v moves toward 0 by `decay`, and stops at -`depth`."""
+
+    decay: np.ndarray
+    depth: np.ndarray
+    grain: np.ndarray  # the volts of one unit of the chip's potential
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The parts of a Program that a chip runs, with the values that its compiler gives them."""
+
+    populations: Mapping[str, Population]
+    weights: Mapping[Projection, Weights]
+    leaks: Mapping[str, LinearLeak] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -114,3 +133,4 @@ class Target:
     chip: str
     export: Callable[[Program, Options, Path], str]
     optional_files: tuple[str, ...] = ()  # removed if left over from another network's export
+    carry: Callable[[Program, Options], Carried] | None = None  # for training with the chip

@@ -23,6 +23,7 @@ COMMANDS = (
     "compile",
     "conform",
     "sweep",
+    "tune",
     "export",
     "inspect",
     "backends",

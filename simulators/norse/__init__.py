@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from neuro_hw.backend import Backend, Engine, Options
 
@@ -16,10 +16,17 @@ def _prepare(program: Program, options: Options) -> Engine:
     return NorseEngine(program, **options.settings)
 
 
+def _trainable(program: Program, **settings: Any) -> Any:
+    from neuro_hw.simulators.norse.trainable import Trainable
+
+    return Trainable(program, **settings)
+
+
 BACKEND = Backend(
     summary="Norse and PyTorch in float64 or float32, differentiable, on any torch device",
     prepare=_prepare,
     requires=("torch", "norse"),
     install='pip install "norse>=1.1.0" "torch<2.16"',
     settings=("dtype", "device"),
+    trainable=_trainable,
 )

@@ -1,7 +1,7 @@
 """A projection's weights as a torch module with one parameter, `weight`.
 
-Calling a module gives the function from (batch, sources) to (batch, targets), so that a kernel is
-assembled once per forward pass and not once per step.
+Calling a module with values for its weights gives the function from (batch, sources) to
+(batch, targets), so that a kernel is assembled once per forward pass and not once per step.
 """
 
 from __future__ import annotations
@@ -21,13 +21,21 @@ def parameter(values: np.ndarray) -> torch.nn.Parameter:
     return torch.nn.Parameter(torch.tensor(np.array(values, np.float64)))
 
 
+def constant(values: np.ndarray, like: torch.Tensor) -> torch.Tensor:
+    return like.new_tensor(np.array(values))
+
+
+def straight_through(value: torch.Tensor, learner: torch.Tensor) -> torch.Tensor:
+    """Exactly `value`, with the gradient of `learner`."""
+    return value.detach() + (learner - learner.detach())
+
+
 class DenseConnection(torch.nn.Module):
     def __init__(self, weights: Dense) -> None:
         super().__init__()
         self.weight = parameter(weights.values)
 
-    def forward(self) -> Operator:
-        weight = self.weight
+    def forward(self, weight: torch.Tensor) -> Operator:
         return lambda signal: functional.linear(signal, weight)
 
 
@@ -39,8 +47,8 @@ class SparseConnection(torch.nn.Module):
         entries = weights.matrix.tocoo()
         self.register_buffer("pairs", torch.tensor(np.array(entries.coords, np.int64)))
 
-    def forward(self) -> Operator:
-        weight, (rows, columns) = self.weight, self.pairs
+    def forward(self, weight: torch.Tensor) -> Operator:
+        rows, columns = self.pairs
         return lambda signal: signal.new_zeros(len(signal), self.targets).index_add(
             1, rows, signal.index_select(1, columns) * weight
         )
@@ -69,9 +77,9 @@ class ConvConnection(torch.nn.Module):
             self.padding[:0] = [-first, reach - weights.source_shape[axis + 1]]  # negative crops
         self.register_buffer("places", torch.tensor(np.array(places, np.int64)))
 
-    def forward(self) -> Operator:
-        kernel = self.weight.new_zeros(self.kernel_shape)
-        kernel = kernel.index_put(tuple(self.places), self.weight, accumulate=True)
+    def forward(self, weight: torch.Tensor) -> Operator:
+        kernel = weight.new_zeros(self.kernel_shape)
+        kernel = kernel.index_put(tuple(self.places), weight, accumulate=True)
 
         def convolve(signal: torch.Tensor) -> torch.Tensor:
             image = functional.pad(signal.reshape(-1, *self.source_shape), self.padding)
@@ -100,3 +108,15 @@ def connection(weights: Weights) -> torch.nn.Module:
     if isinstance(weights, Dense):
         return DenseConnection(weights)
     return SparseConnection(weights) if isinstance(weights, Sparse) else ConvConnection(weights)
+
+
+def operator(module: torch.nn.Module, own: Weights, carried: Weights | None) -> Operator:
+    """The connection's function. With `carried`, those weights act and the module's own learn."""
+    if carried is None:
+        return module(module.weight)
+    values = constant(carried.values, module.weight)
+    if type(carried) is type(own) and values.shape == module.weight.shape:
+        return module(straight_through(values, module.weight))
+    # A compiler that rounds each neuron by itself turns a kernel into a matrix.
+    rounded, learning = connection(carried).to(values)(values), module(module.weight)
+    return lambda signal: straight_through(rounded(signal.detach()), learning(signal))

@@ -17,22 +17,28 @@ from neuro_hw.simulators.stepping import Recorder, frames
 _DTYPES = {"float64": torch.float64, "float32": torch.float32}
 
 
+def example_tensor(dtype: object, device: object) -> torch.Tensor:
+    """A tensor for `Module.to`, which proves that the device can compute in that type."""
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    if name not in _DTYPES:
+        raise InputError(f"The norse backend has no dtype {dtype!r}. Use float64 or float32.")
+    try:
+        like = torch.zeros(1, dtype=_DTYPES[name], device=device)
+        like.cpu()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"The torch device {device!r} cannot compute in {name}: {reason} "
+            "Choose another device or dtype."
+        ) from error
+    return like
+
+
 class NorseEngine(Engine):
     def __init__(self, program: Program, dtype: object = "float64", device: object = "cpu") -> None:
-        name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
-        if name not in _DTYPES:
-            raise InputError(f"The norse backend has no dtype {dtype!r}. Use float64 or float32.")
-        try:
-            self.like = torch.zeros(1, dtype=_DTYPES[name], device=device)
-            self.like.cpu()
-        except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-            reason = str(error).partition("\n")[0]
-            raise InputError(
-                f"The torch device {device!r} cannot compute in {name}: {reason} "
-                "Choose another device or dtype."
-            ) from error
+        self.like = example_tensor(dtype, device)
         self.network = Network(program).to(self.like)
-        if name == "float32":
+        if self.like.dtype == torch.float32:
             self.exact = False
             self.notes = ("Weights and state are rounded to float32.",)
 

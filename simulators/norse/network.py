@@ -2,30 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import torch
 
+from neuro_hw.backend import Carried
+from neuro_hw.errors import InputError
 from neuro_hw.program import Population, Program, Projection, Readout
-from neuro_hw.simulators.norse.connections import connection, parameter
+from neuro_hw.simulators.norse.connections import connection, constant, operator, parameter
+from neuro_hw.simulators.norse.neurons import Neurons, NeuronState
 
-with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of torch.jit.script
-    from norse.torch.functional.iaf import IAFFeedForwardState, IAFParameters, iaf_feed_forward_step
-    from norse.torch.functional.leaky_integrator_box import (
-        LIBoxParameters,
-        LIBoxState,
-        li_box_feed_forward_step,
-    )
-
-
-class NeuronState(NamedTuple):
-    output: torch.Tensor
-    voltage: torch.Tensor
-    current: torch.Tensor
+AS_DEFINED = Carried({}, {})
 
 
 @dataclass
@@ -45,16 +34,24 @@ class Drive(torch.nn.Module):
 
     def __init__(self, layer: Population | Readout, projections: Sequence[Projection]) -> None:
         super().__init__()
-        self.shape = layer.shape
+        self.name, self.shape = layer.name, layer.shape
         self.origins = [(each.source, each.delay) for each in projections]
         self.connections = torch.nn.ModuleList(connection(each.weights) for each in projections)
         self.starts = [bias.start for bias in layer.biases]
         self.biases = torch.nn.ParameterList(parameter(bias.values) for bias in layer.biases)
 
-    def forward(self) -> Callable[[State, torch.Tensor], torch.Tensor]:
+    def forward(
+        self, projections: Sequence[Projection], carried: Carried, like: torch.Tensor
+    ) -> Callable[[State, torch.Tensor], torch.Tensor]:
         """The function that gives the sum for `state.step`, from the state and a (batch,) zero."""
-        operators = [each() for each in self.connections]
+        operators = [
+            operator(module, each.weights, carried.weights.get(each))
+            for module, each in zip(self.connections, projections, strict=True)
+        ]
         biases = list(zip(self.starts, self.biases, strict=True))
+        if layer := carried.populations.get(self.name):
+            biases = [(start, values - values.detach()) for start, values in biases]
+            biases += [(each.start, constant(each.values, like)) for each in layer.biases]
 
         def total(state: State, zero: torch.Tensor) -> torch.Tensor:
             drive = zero.new_zeros(len(zero), *self.shape)
@@ -70,63 +67,14 @@ class Drive(torch.nn.Module):
         return total
 
 
-class Neurons(torch.nn.Module):
-    """One population. Its retentions are parameters, and its other coefficients are buffers.
-
-    Norse's LIF steps tie the input's gain to the leak, so they cannot do without one. A step here
-    is therefore its leaky integrator for the decay, then its integrate-and-fire neuron.
-    """
-
-    def __init__(self, layer: Population, surrogate: str, alpha: float) -> None:
-        super().__init__()
-        self.reset, self.surrogate, self.alpha = layer.reset, surrogate, alpha
-        self.voltage_retention = parameter(layer.voltage_retention)
-        filtered = layer.current_retention.any()
-        self.current_retention = parameter(layer.current_retention) if filtered else None
-        for name in ("current_gain", "voltage_gain", "drift", "threshold", "reset_value"):
-            values = getattr(layer, name)
-            self.register_buffer(name, None if values is None else parameter(values).detach())
-
-    def forward(self, drive: torch.Tensor, last: NeuronState | None = None) -> NeuronState:
-        last = last or NeuronState(*[torch.zeros_like(drive)] * 3)
-        current = self.current_gain * drive
-        if self.current_retention is not None:
-            current = _decay(last.current, self.current_retention) + current
-        voltage = _decay(last.voltage, self.voltage_retention)
-        charge = self.voltage_gain * current + self.drift
-        if self.threshold is None:
-            voltage = voltage + charge
-            return NeuronState(voltage, voltage, current)
-
-        if self.reset == "value":
-            after_spike = self.reset_value
-        elif self.reset == "subtract":
-            after_spike = voltage + charge - self.threshold
-        else:
-            charge = charge - last.output * self.threshold
-            after_spike = voltage + charge
-        method = self.surrogate if torch.is_grad_enabled() else "heaviside"
-        firing = IAFParameters(self.threshold, after_spike, method, self.alpha)
-        spikes, fired = iaf_feed_forward_step(charge, IAFFeedForwardState(voltage), firing)
-        return NeuronState(spikes, fired.v, current)
-
-
-def _decay(value: torch.Tensor, retention: torch.Tensor) -> torch.Tensor:
-    leak = LIBoxParameters(tau_mem_inv=1 - retention, v_leak=0.0)
-    return li_box_feed_forward_step(0.0, LIBoxState(value), leak, dt=1.0)[0]
-
-
 class Network(torch.nn.Module):
-    """The whole Program, in float64 until it is cast. Weights, biases and retentions can learn.
+    """The whole Program, in float64 until it is cast. Weights, biases and time constants learn."""
 
-    `surrogate` and `alpha` choose among Norse's surrogate gradients.
-    """
-
-    def __init__(self, program: Program, surrogate: str = "super", alpha: float = 100.0) -> None:
+    def __init__(self, program: Program) -> None:
         super().__init__()
         self.program = program
         populations = program.populations
-        self.neurons = torch.nn.ModuleList(Neurons(each, surrogate, alpha) for each in populations)
+        self.neurons = torch.nn.ModuleList(map(Neurons, populations))
         self.drives = torch.nn.ModuleList(
             Drive(each, program.into(each.name)) for each in populations
         )
@@ -138,10 +86,22 @@ class Network(torch.nn.Module):
                 self.depths[source] = max(self.depths[source], delay + 1)
         self.register_buffer("zero", torch.zeros(1, dtype=torch.float64), persistent=False)
 
-    def steps(self, frames: Iterable[Mapping[str, torch.Tensor]], state: State) -> Iterator[State]:
+    def carried(self, inputs: Mapping[str, torch.Tensor]) -> Carried:
+        """The values that act in a forward pass in place of the module's own."""
+        return AS_DEFINED
+
+    def steps(
+        self,
+        frames: Iterable[Mapping[str, torch.Tensor]],
+        state: State,
+        carried: Carried = AS_DEFINED,
+    ) -> Iterator[State]:
         """Advance `state` by each frame of (batch, *shape) inputs, and yield it each time."""
         layers = zip(self.program.populations, self.drives, self.neurons, strict=True)
-        updates = [(layer.name, drive(), neurons) for layer, drive, neurons in layers]
+        updates = [
+            (each.name, drive(self.program.into(each.name), carried, self.zero), neurons(carried))
+            for each, drive, neurons in layers
+        ]
         for frame in frames:
             zero = self.zero.expand(max(map(len, frame.values()), default=1))
             for name, depth in self.depths.items():
@@ -162,21 +122,61 @@ class Network(torch.nn.Module):
         """From (steps, batch, *shape) inputs, each Output and each population in `record` alike.
 
         With several Inputs, pass a dict by name. To go on from an earlier call, pass its State.
+        A name in `record` may end in ":voltage" or ":current".
         """
-        if not isinstance(inputs, Mapping):
-            (only,) = self.program.inputs
-            inputs = {only.name: inputs}
-        columns = [inputs[each.name].to(self.zero) for each in self.program.inputs]
-        names = [each.name for each in self.program.inputs]
-        frames = (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
-        zero = self.zero.expand(columns[0].shape[1])
+        columns = self._columns(inputs)
+        return self._run(columns, self.carried(columns), state or State(), record)
+
+    def _columns(
+        self, inputs: torch.Tensor | Mapping[str, torch.Tensor]
+    ) -> dict[str, torch.Tensor]:
+        ports = self.program.inputs
+        names = [each.name for each in ports]
+        given = inputs if isinstance(inputs, Mapping) else dict.fromkeys(names[:1], inputs)
+        if not names or set(given) != set(names):
+            raise InputError(f"The network has the inputs {names}. Give a dict by those names.")
+        columns = {name: torch.as_tensor(given[name]).to(self.zero) for name in names}
+        lead = columns[names[0]].shape[:2]
+        for port, column in zip(ports, columns.values(), strict=True):
+            fits = column.shape[:2] == lead and column.shape[2:].numel() == port.size
+            if column.ndim < 3 or not column.numel() or not fits:
+                raise InputError(
+                    f"Input {port.name!r} takes (steps, batch, {', '.join(map(str, port.shape))}), "
+                    f"but got {tuple(column.shape)}. Put time first, and the batch second."
+                )
+        return {port.name: columns[port.name].reshape(*lead, *port.shape) for port in ports}
+
+    def _run(
+        self,
+        columns: Mapping[str, torch.Tensor],
+        carried: Carried,
+        state: State,
+        record: Sequence[str],
+    ) -> dict[str, torch.Tensor]:
+        frames = (
+            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        )
+        zero = self.zero.expand(next(iter(columns.values())).shape[1])
         outputs = [self.program.readouts[name] for name in self.program.outputs]
-        sums = [drive() for drive in self.readouts]
+        sums = [
+            drive(each.projections, carried, self.zero)
+            for each, drive in zip(outputs, self.readouts, strict=True)
+        ]
+        probes = {name: self._probe(name) for name in record if name not in self.program.outputs}
         rows: dict[str, list[torch.Tensor]] = defaultdict(list)
-        for now in self.steps(frames, state or State()):
+        for now in self.steps(frames, state, carried):
             for output, total in zip(outputs, sums, strict=True):
                 value = total(now, zero) if output.alias is None else now.output(output.alias)
                 rows[output.name].append(value.reshape(-1, *output.shape))
-            for name in dict.fromkeys(record):
-                rows[name].append(now.output(name))
+            for name, (layer, quantity) in probes.items():
+                rows[name].append(getattr(now.neurons[layer], quantity))
         return {name: torch.stack(row) for name, row in rows.items()}
+
+    def _probe(self, name: str) -> tuple[str, str]:
+        known = [each.name for each in self.program.populations]
+        if name in known:
+            return name, "output"
+        layer, _, quantity = name.rpartition(":")
+        if layer not in known or quantity not in NeuronState._fields:
+            raise InputError(f"{name!r} is not a neuron node. Choose from: {', '.join(known)}.")
+        return layer, quantity

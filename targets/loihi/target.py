@@ -5,13 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from neuro_hw.backend import Options, Target
+import numpy as np
+
+from neuro_hw.backend import Carried, Options, Target
 from neuro_hw.errors import UnsupportedError
 from neuro_hw.program import Program
 from neuro_hw.targets.host import chip_calibration, host_note, split_host
 from neuro_hw.targets.loihi.compiler import Compiled, compile_loihi
 from neuro_hw.targets.loihi.export import MODULE, WEIGHTS, write_module
 from neuro_hw.targets.loihi.netx import chain, write_netx
+from neuro_hw.targets.loihi.quantise import as_carried
+from neuro_hw.targets.loihi.rows import scale_rows
+from neuro_hw.targets.loihi.subtract import subtracts
 
 SUMMARY = "summary.txt"
 NETX = "network.net"
@@ -55,4 +60,21 @@ def _export_netx(program: Program, options: Options, compiled: Compiled, folder:
     return words
 
 
-TARGET = Target(chip="loihi2", export=export, optional_files=(NETX, NETX_8_BITS))
+def carry(program: Program, options: Options) -> Carried:
+    """A subtractive reset is read back out of the circuit that stands in for it."""
+    _, chip = split_host(program)
+    rounded = as_carried(chip, options)
+    populations = {each.name: each for each in rounded.populations}
+    weights = {
+        old: new.weights for old, new in zip(chip.projections, rounded.projections, strict=False)
+    }
+    for old in filter(subtracts, chip.populations):
+        retention = populations[old.name].current_retention
+        populations[old.name] = replace(old, voltage_retention=retention)
+        gain = old.voltage_gain * old.current_gain
+        back = np.divide(1, gain, out=np.zeros(gain.shape), where=gain != 0)
+        weights |= {each: scale_rows(weights[each], back, old) for each in chip.into(old.name)}
+    return Carried(populations, weights)
+
+
+TARGET = Target(chip="loihi2", export=export, optional_files=(NETX, NETX_8_BITS), carry=carry)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from neuro_hw.backend import Options, Target
+from neuro_hw.backend import Carried, LinearLeak, Options, Target
 
 if TYPE_CHECKING:
     from neuro_hw.program import Program
@@ -78,4 +78,40 @@ def _pins(compiled: Compiled) -> dict[str, Any]:
     return {"inputs": inputs, "outputs": outputs}
 
 
-TARGET = Target(chip="truenorth", export=export)
+def carry(program: Program, options: Options) -> Carried:
+    """The rounded weights and the linear neurons. The delay of partial sums is left out."""
+    import numpy as np
+
+    from neuro_hw.program import Bias
+    from neuro_hw.targets.host import split_host
+    from neuro_hw.targets.truenorth.quantise import quantise
+
+    populations, leaks = {}, {}
+    plans = quantise(split_host(program)[1])
+    for name, plan in plans.items():
+        model, shape = plan.neurons(), plan.population.shape
+        gain = np.where(model.gain == 0, np.inf, model.gain)
+        late = {start: drive / gain for start, drive in model.drives.items() if start}
+        populations[name] = replace(
+            plan.population,
+            current_retention=np.zeros(shape),
+            current_gain=np.ones(shape),
+            voltage_retention=np.where(model.memoryless, 0.0, 1.0).reshape(shape),
+            voltage_gain=model.gain.reshape(shape),
+            drift=model.drives[0].reshape(shape),
+            threshold=model.threshold.reshape(shape),
+            reset_value=model.reset_value.reshape(shape),
+            biases=tuple(Bias(start, values.reshape(shape)) for start, values in late.items()),
+        )
+        if model.leaky.any():
+            arrays = model.decay, model.depth, plan.unit / plan.step
+            leaks[name] = LinearLeak(*(each.reshape(shape) for each in arrays))
+    weights = {
+        projection: rounded
+        for plan in plans.values()
+        for projection, rounded in zip(plan.projections, plan.weights(), strict=True)
+    }
+    return Carried(populations, weights, leaks)
+
+
+TARGET = Target(chip="truenorth", export=export, carry=carry)

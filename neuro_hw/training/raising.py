@@ -1,0 +1,188 @@
+"""Raises a Program to a plain NIR graph that lowers to the same network again."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import nir
+import numpy as np
+
+from neuro_hw import limits
+from neuro_hw.program import Layer, Population, Program, Projection, Readout, compact
+from neuro_hw.weights import Conv, Dense, Weights
+
+Shape = tuple[int, ...]
+
+_NO_LEAK = 2.0**-60  # NIR has no infinite time constant, and 1 less this is still exactly 1
+_SPARE_TAPS = 4  # how far a kernel may grow to become square
+
+
+def to_nir(program: Program) -> nir.NIRGraph:
+    """Inputs, neurons and Outputs keep their names. The nodes between them are named anew."""
+    outputs = [program.readouts[name] for name in program.outputs]
+    graph = _Builder(program)
+    graph.nodes |= {each.name: nir.Input(np.array(each.shape)) for each in program.inputs}
+    graph.nodes |= {each.name: _neurons(each, program.dt) for each in program.populations}
+    graph.nodes |= {each.name: nir.Output(np.array(each.shape)) for each in outputs}
+    for population in program.populations:
+        graph.feed(population, program.into(population.name))
+    for output in outputs:
+        if output.alias:
+            graph.join(output.alias, [], program.layers[output.alias].shape, output)
+        graph.feed(output, output.projections)
+    resets = [each.reset for each in program.populations if each.spiking]
+    reset = max(resets, key=resets.count, default="value")
+    metadata = {**program.metadata, "dt": program.dt, "reset": reset}
+    return nir.NIRGraph(graph.nodes, graph.edges, metadata=metadata, type_check=False)
+
+
+@dataclass
+class _Builder:
+    program: Program
+    nodes: dict[str, Any] = field(default_factory=dict)
+    edges: list[tuple[str, str]] = field(default_factory=list)
+
+    def feed(self, target: Population | Readout, projections: Sequence[Projection]) -> None:
+        """Each bias rides on a projection's weights: behind its Delay, or else ahead of it."""
+        biases = {each.start: target.flat(each.values) for each in target.biases}
+        for each in projections:
+            start = next(
+                (s for s in (each.delay, 0) if s in biases and _takes(each.weights, biases[s])),
+                None,
+            )
+            self.connect(each, target, None if start is None else biases.pop(start), bool(start))
+        for start, values in biases.items():
+            source = min(self.program.inputs or [target], key=lambda layer: layer.size)
+            nothing = Dense(np.broadcast_to(0.0, (target.size, source.size)))
+            self.connect(Projection(source.name, target.name, start, nothing), target, values, True)
+
+    def connect(self, edge: Projection, target: Layer, bias: np.ndarray | None, late: bool) -> None:
+        shape = self.program.layers[edge.source].shape
+        node, takes, gives = _weights(edge.weights, bias, shape, target.shape)
+        chain = [node] if takes == shape else [_flatten(shape), node]
+        # A neuron's loop onto itself takes a step in every tool, so it needs no Delay.
+        own = edge.source == edge.target and not isinstance(self.nodes[edge.source], nir.Scale)
+        if edge.delay and (late or not own or edge.delay > 1):
+            delay = nir.Delay(np.full(gives if late else shape, edge.delay * self.program.dt))
+            chain.insert(len(chain) if late else 0, delay)
+        self.join(edge.source, chain, gives, target)
+
+    def join(self, source: str, chain: list[Any], shape: Shape, target: Layer) -> None:
+        if shape != target.shape and len(shape) > 1:
+            chain = [*chain, _flatten(shape)]
+        if shape != target.shape and len(target.shape) > 1 and isinstance(target, Readout):
+            chain = [*chain, nir.Scale(np.ones(target.shape))]  # NIR has no other way to reshape
+        last = source
+        for node in chain:
+            name = f"{source}_to_{target.name}_{type(node).__name__.lower()}".replace(".", "_")
+            while name in self.nodes:
+                name += "_"
+            self.nodes[name] = node
+            self.edges.append((last, name))
+            last = name
+        self.edges.append((last, target.name))
+
+
+def _flatten(shape: Shape) -> nir.Flatten:
+    return nir.Flatten({"input": np.array(shape)}, start_dim=0, end_dim=-1)
+
+
+def _takes(weights: Weights, bias: np.ndarray) -> bool:
+    if not isinstance(weights, Conv):
+        return True
+    return compact(bias.reshape(weights.target_shape[0], -1)).shape[1] == 1
+
+
+def _weights(
+    weights: Weights, bias: np.ndarray | None, source: Shape, target: Shape
+) -> tuple[Any, Shape, Shape]:
+    """The node, and the shapes that it takes and gives."""
+    if isinstance(weights, Conv):
+        return _convolution(weights, bias, len(source) == 2)
+    if not isinstance(weights, Dense) and bias is None and source == target:
+        rows, columns = weights.to_sparse().nonzero()
+        if np.array_equal(rows, columns):
+            return nir.Scale(weights.matrix.diagonal().reshape(source)), source, source
+    cure = "NIR has no sparse weights, so train a smaller network."
+    limits.check_array(math.prod(weights.shape) * 8, "A weight matrix", cure)
+    matrix = np.array(weights.matrix) if isinstance(weights, Dense) else weights.matrix.toarray()
+    node = nir.Linear(matrix) if bias is None else nir.Affine(matrix, np.array(bias))
+    return node, weights.shape[1:], weights.shape[:1]
+
+
+def _convolution(conv: Conv, bias: np.ndarray | None, line: bool) -> tuple[Any, Shape, Shape]:
+    """Without groups or dilation, and square if it can be, since nir misreads other kernels."""
+    (sources, *image), (targets, *sides) = conv.source_shape, conv.target_shape
+    line = line and image[0] == sides[0] == 1 and not conv.dy.any()
+    rows, columns = _paddings(conv, 0), _paddings(conv, 1)
+    square = None if line else min(rows.keys() & columns.keys(), default=None)
+    height, width = square or min(rows), square or min(columns)
+    kernel = np.zeros((targets, sources, height, width))
+    places = conv.dy + rows[height], conv.dx + columns[width]
+    kernel[conv.target_channel, conv.source_channel, *places] = conv.values
+    offsets = np.zeros(targets) if bias is None else np.array(bias.reshape(targets, -1)[:, 0])
+    if line and height == 1:
+        node = nir.Conv1d(image[1], kernel[:, :, 0], conv.stride[1], columns[width], 1, 1, offsets)
+        return node, (sources, image[1]), (targets, sides[1])
+    padding = rows[height], columns[width]
+    node = nir.Conv2d(tuple(image), kernel, conv.stride, padding, (1, 1), 1, offsets)
+    return node, conv.source_shape, conv.target_shape
+
+
+def _paddings(conv: Conv, axis: int) -> dict[int, int]:
+    """By kernel size, the padding on both sides that holds every tap and gives the right size."""
+    offsets, stride = (conv.dy, conv.dx)[axis], conv.stride[axis]
+    source, target = conv.source_shape[axis + 1], conv.target_shape[axis + 1]
+    before, after = -int(offsets.min(initial=0)), int(offsets.max(initial=0))
+    found: dict[int, int] = {}
+    for padding in range(before, before + after + target * stride + _SPARE_TAPS):
+        largest = source + 2 * padding - (target - 1) * stride
+        for size in range(max(padding + after + 1, largest - stride + 1), largest + 1):
+            found.setdefault(size, padding)
+    return found
+
+
+def _neurons(layer: Population, dt: float) -> Any:
+    def full(values: np.ndarray) -> np.ndarray:
+        return np.array(np.broadcast_to(values, layer.shape))
+
+    if layer.relay:
+        return nir.Scale(np.ones(layer.shape))
+    firing: dict[str, Any] = {}
+    if layer.threshold is not None:
+        firing = {"v_threshold": full(layer.threshold), "v_reset": full(layer.reset_value)}
+        firing["metadata"] = {"reset": layer.reset}
+    filtered = layer.current_retention.any() or (layer.current_gain != 1).any()
+    if (layer.voltage_retention == 1).all() and not filtered and not layer.drift.any():
+        r = full(_quotient(layer.voltage_gain, np.array(dt)))
+        return (nir.IF if firing else nir.I)(r=r, **firing)
+    tau = _time_constant(layer.voltage_retention, dt)
+    r, v_leak = (full(_quotient(each, dt / tau)) for each in (layer.voltage_gain, layer.drift))
+    if not filtered:
+        return (nir.LIF if firing else nir.LI)(tau=full(tau), r=r, v_leak=v_leak, **firing)
+    tau_syn = _time_constant(layer.current_retention, dt)
+    w_in = full(_quotient(layer.current_gain, dt / tau_syn))
+    return (nir.CubaLIF if firing else nir.CubaLI)(
+        tau_syn=full(tau_syn), tau_mem=full(tau), r=r, v_leak=v_leak, w_in=w_in, **firing
+    )
+
+
+def _time_constant(retention: np.ndarray, dt: float) -> np.ndarray:
+    guess = dt / np.maximum(1 - retention, _NO_LEAK)
+    return _nudged(guess, lambda tau: 1 - dt / tau == retention)
+
+
+def _quotient(product: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    return _nudged(product / factor, lambda value: factor * value == product)
+
+
+def _nudged(guess: np.ndarray, exact: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The guess, or the float next to it where only that gives the coefficient back bit for bit."""
+    best = guess
+    for way in (-np.inf, np.inf):
+        other = np.nextafter(guess, way)
+        best = np.where(exact(other) & ~exact(best), other, best)
+    return best
