@@ -1,5 +1,6 @@
-"""Opens HDF5 files from strangers: nothing outside the file is read, and sizes are bounded."""
+"""HDF5 without its hazards: nothing outside a file is read, and damage is never a crash."""
 
+import io
 import mmap
 import os
 import struct
@@ -12,7 +13,7 @@ import h5py
 
 from neuro_hw import limits
 from neuro_hw.errors import NeuroHWError
-from neuro_hw.files import PathLike
+from neuro_hw.files import PathLike, replacing
 
 # Any other filter would make HDF5 search the disk for a plugin and load it.
 _BUILT_IN_FILTERS = {
@@ -53,6 +54,30 @@ def opening(
         raise error(f"{path} is damaged or incomplete ({cause}). Write it again.") from cause
 
 
+@contextmanager
+def writing(path: PathLike) -> Iterator[h5py.File]:
+    """Yield an empty file that replaces `path` if the block succeeds.
+
+    It is built in memory, because HDF5 can crash when one of its own writes meets a full disk.
+    """
+    with replacing(path) as draft, limits.fitting(str(path), "Write less at a time."):
+        with h5py.File(draft, "w", driver="core", backing_store=False) as file:
+            yield file
+            file.flush()
+            image = file.id.get_file_image()
+        draft.write_bytes(image)
+
+
+def write_nir(path: PathLike, graph: Any) -> None:
+    """`nir.write`, with the safety of `writing`."""
+    import nir
+
+    image = io.BytesIO()
+    nir.write(image, graph)
+    with replacing(path) as draft:
+        draft.write_bytes(image.getbuffer())
+
+
 def attribute(item: h5py.HLObject, name: str) -> Any:
     """An attribute that holds numbers or text, or else None."""
     plain = name in item.attrs and is_plain(item.attrs.get_id(name))
@@ -87,7 +112,9 @@ def _datasets(file: h5py.File, path: PathLike, error: type[NeuroHWError]) -> Ite
     seen, groups = 0, {file["/"]}
     while pending:
         group, depth = pending.pop()
-        limits.check(depth // 2 - 2, limits.MAX_NESTING, f"The nesting in {path}", "Flatten it.")
+        limits.check(
+            depth // 2 - 2, limits.MAX_NESTING, f"A nesting depth in {path}", "Flatten it."
+        )
         for name in group:
             seen += 1
             limits.check(seen, 20 * limits.MAX_NODES, f"The entry count of {path}", "Split it.")

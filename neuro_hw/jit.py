@@ -5,8 +5,29 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.sigutils import normalize_signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Cache(FunctionCache):
+    """Trouble with the cache costs a compilation, and never the run."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(OSError):
+            found = super().load_overload(sig, target_context)
+            # Two processes that compile different signatures at once can pick one file name.
+            if found and found.signature.args == normalize_signature(sig)[0]:
+                return found
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except OSError:
+            with suppress(OSError):
+                self.flush()  # the index is written first, and must not name an older file
 
 
 def kernel(function: Function) -> Function:
@@ -17,7 +38,7 @@ def kernel(function: Function) -> Function:
     """
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles afresh
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
 
 

@@ -14,7 +14,7 @@ from neuro_hw.cost.chip import parse_chip
 from neuro_hw.cost.usage import Usage
 from neuro_hw.counts import Counts
 from neuro_hw.errors import InputError
-from neuro_hw.files import PathLike, replacing
+from neuro_hw.files import PathLike
 from neuro_hw.result import Result
 from neuro_hw.signals import Signal, Spikes, Trace
 
@@ -49,8 +49,7 @@ def save(result: Result, path: PathLike) -> None:
         "signals": [{"name": name, "shape": each.shape} for name, each in result.signals.items()],
         "chip": result.chip and result.chip.text,
     }
-    # Through a Python file, a full disk is a plain OSError.
-    with replacing(path) as draft, draft.open("w+b") as raw, h5py.File(raw, "w") as file:
+    with hdf5.writing(path) as file:
         file.attrs.update(format=FORMAT, version=VERSION)
         file["header"] = json.dumps(header)
         for number, signal in enumerate(result.signals.values()):

@@ -20,10 +20,10 @@ Fields = dict[str, Any]
 
 def write_netx(image: Image, path: Path) -> None:
     """Raise UnsupportedError, with the reason, if the format cannot hold the image."""
-    import h5py
+    from neuro_hw import hdf5
 
     layers = _layers(image)
-    with h5py.File(path, "w") as file:
+    with hdf5.writing(path) as file:
         for number, fields in enumerate(layers):
             for key, value in fields.items():
                 file[f"layer/{number}/{key}"] = value

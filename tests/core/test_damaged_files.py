@@ -5,6 +5,7 @@ import random
 import re
 from contextlib import suppress
 
+import h5py
 import nir
 import numpy as np
 import pytest
@@ -108,3 +109,30 @@ def test_mutations(tmp_path, kind, level, thorough):
             use(path)
             accepted += 1
     assert accepted < count
+
+
+def zero_a_string(data, path):
+    start = data.index(b"GCOL") + 16
+    data[start : start + 16] = bytes(16)
+
+
+def turn_strings_into_nonsense(data, path):
+    data[:] = data.replace(b"\x19\x01\x01\x00\x10", b"\x19\x0f\x01\x00\x10")
+
+
+def shorten_a_block(data, path):
+    with h5py.File(path) as file:
+        address = file["signals/0/step"].id.get_chunk_info(0).byte_offset
+    size_at = data.index(address.to_bytes(8, "little")) - 24
+    data[size_at : size_at + 4] = (1).to_bytes(4, "little")
+
+
+@pytest.mark.parametrize("damage", [zero_a_string, turn_strings_into_nonsense, shorten_a_block])
+def test_damage_that_would_hang_or_crash_hdf5_itself(tmp_path, damage):
+    path = tmp_path / "run.h5"
+    write_result(path)
+    data = bytearray(path.read_bytes())
+    damage(data, path)
+    path.write_bytes(data)
+    with pytest.raises(nh.InputError):
+        nh.Result.load(path)
