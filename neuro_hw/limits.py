@@ -7,6 +7,7 @@ from neuro_hw.errors import LimitError
 
 MAX_FILE_BYTES = 4 * 2**30  # a network or result file's arrays, once unpacked
 MAX_NODES = 10_000
+MAX_CONNECTIONS = 20_000  # pairs of a source layer and a distinct delay that reach one node
 MAX_NESTING = 32
 MAX_NEURONS = 200_000_000
 MAX_DELAY_STEPS = 100_000

@@ -53,10 +53,14 @@ def add(parts: Iterable[Sum], shape: Shape, shapes: dict[str, Shape]) -> Sum:
         for term in part.terms:
             _merge(groups.setdefault((term.source, term.delay), []), term, shapes[term.source])
     terms = tuple(term for _, group in sorted(groups.items()) for term in group)
-    cure = "Use fewer distinct delays."
-    limits.check(len(terms), limits.MAX_NODES, "The number of connections into one node", cure)
+    _check_terms(len(terms), "into one node")
     kept = tuple(Bias(start, values) for start, values in sorted(biases.items()) if values.any())
     return Sum(shape, terms, kept)
+
+
+def _check_terms(count: int, where: str) -> None:
+    what = f"The number of connections {where}"
+    limits.check(count, limits.MAX_CONNECTIONS, what, "Use fewer distinct delays.")
 
 
 def _merge(group: list[Term], term: Term, shape: Shape) -> None:
@@ -89,7 +93,9 @@ def delayed(value: Sum, operation: Operation, steps: np.ndarray) -> Sum:
     """The value behind a Delay: one copy of each term per distinct delay."""
     value = value.reshaped(operation.shape)
     terms, biases = [], []
-    for delay in np.unique(steps).tolist():
+    distinct = np.unique(steps).tolist()
+    _check_terms(len(distinct) * len(value.terms), f"out of {operation.node.name!r}")
+    for delay in distinct:
         chosen = steps == delay
         mask = None if chosen.all() else algebra.diagonal(chosen, value.shape)
         for term in value.terms:

@@ -54,7 +54,7 @@ class Node:
         values = self.numbers(key, default)
         if values.size > 16 or (values != np.rint(values)).any() or values.min() < least:
             raise self.error(f"{key} must be a few whole numbers from {least} up. Correct it.")
-        limits.check(values.max(), limits.MAX_NEURONS, f"{key} of {self.name!r}", "Correct it.")
+        limits.check(values.max(), limits.MAX_NEURONS, f"The {key} of {self.name!r}", "Correct it.")
         return tuple(int(value) for value in values.ravel())
 
 

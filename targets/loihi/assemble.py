@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import scipy.sparse as sp
 
+from neuro_hw import limits
 from neuro_hw.cost.chip import Chip
 from neuro_hw.program import Input, Layer, Program
 from neuro_hw.targets.loihi.constants import Constants
@@ -15,6 +16,8 @@ from neuro_hw.targets.loihi.quantise import Quantised, mantissa_max
 from neuro_hw.targets.loihi.rows import identity, without_zeros
 from neuro_hw.targets.retime import transit
 from neuro_hw.weights import Dense, Sparse, Weights
+
+_MAX_RELAYS = 50_000_000
 
 
 def assemble(
@@ -90,6 +93,8 @@ class _Builder:
         if not weights.values.any():
             return
         relays, delay = divmod(steps - 1, self._reach)
+        what = f"The number of relay neurons that delay {source!r} on Loihi"
+        limits.check(relays * self.layers[source].size, _MAX_RELAYS, what, "Shorten the delay.")
         last = source
         for number in range(1, relays + 1):
             label = f"{source} (relay, {number * self._reach} steps later)"

@@ -157,6 +157,21 @@ def test_slow_scenery_in_a_dense_log_is_recognised_from_a_metre_aside():
     assert found.error < path_error(odometry, truth) / 5
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_log_with_uneven_strides_pauses_and_gaps(seed):
+    random = np.random.default_rng(seed)
+    truth, odometry = circuit(6000, radius=30, wobble=0.3)
+    pace = np.repeat(random.choice([1, 4, 12, 25], 60), 20)  # from 7 cm to 1.8 m a row
+    strides = random.poisson(pace) + 80 * (random.random(len(pace)) < 0.005)
+    rows = np.cumsum(strides)
+    rows = rows[rows < len(truth)]
+    truth, odometry = truth[rows], odometry[rows]
+    arrays = {"odometry": odometry, "reference": truth, "descriptors": scenery(truth, grain=3)}
+    found = build_map({"t": np.cumsum(random.exponential(1, len(rows))), **arrays})
+    assert found.error < path_error(odometry, truth) / 5
+    assert length(between(*truth[found.closures.T])).max() < 4
+
+
 def test_a_route_is_recognised_on_the_way_back():
     truth, odometry = circuit(450, radius=25, back=True)
     found = mapped(truth, odometry, descriptors=scenery(truth, grain=2))
