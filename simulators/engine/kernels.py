@@ -8,6 +8,7 @@ from neuro_hw.jit import bare, kernel
 from neuro_hw.simulators.engine.lanes import (
     LANES,
     MARKS_AT_ONCE,
+    clear_marks,
     load,
     magnitude,
     spread,
@@ -129,11 +130,20 @@ def _row(found: np.ndarray, values: np.ndarray, graded: int, spike: int, first: 
 
 
 @bare
-def _list_awake(layer: Any, marks: np.ndarray, awake: np.ndarray) -> int:
-    """Listing first lets the updates' cache misses overlap."""
-    count = 0
+def _list_awake(layer: Any, state: State) -> int:
+    """List the tiles to update, and put them to sleep. Listing lets their cache misses overlap."""
+    awake, drive, plain, count = state.awake, state.drive, layer.plain, 0
+    threshold = load(state.coefficients, layer.coefficient[THRESHOLD])
     for block in range(layer.first, layer.first + layer.tiles, MARKS_AT_ONCE):
-        mask = take_marks(marks, block)
+        mask = take_marks(state.marks, block)
+        if mask:
+            clear_marks(state.marks, block)
+            if plain:
+                touched, mask = mask, 0
+                while touched:
+                    bit = lowest_bit(touched)
+                    mask |= whole((load(drive, (block + bit) * LANES) > threshold) != 0) << bit
+                    touched &= touched - 1
         while mask:
             awake[at(count)] = block + lowest_bit(mask)
             count += 1
@@ -223,7 +233,8 @@ def _update_sleepers(layer: Any, state: State, count: int, now: int, integer: bo
         store(drive, place, zero if apart else kept)
         if apart:
             store(carry, place, kept)
-        state.marks[at(tile)] = (kept > threshold) != 0
+        if kept > threshold:
+            state.marks[at(tile)] = 1
         state.fired[at(firing)] = tile << LANES | fired
         firing += fired != 0
     return firing
@@ -273,7 +284,7 @@ def _update(layer: Any, state: State, traces: np.ndarray) -> int:
         if layer.integer:
             return _update_all(layer, state, traces, yes)
         return _update_all(layer, state, traces, no)
-    count, now = _list_awake(layer, state.marks, state.awake), state.counters[NOW]
+    count, now = _list_awake(layer, state), state.counters[NOW]
     if layer.integer:
         return _update_sleepers(layer, state, count, now, yes)
     return _update_sleepers(layer, state, count, now, no)

@@ -24,6 +24,12 @@ def take_marks(builder: Any, data: Any, index: Any) -> Any:
     return as_mask(builder, builder.icmp_unsigned("!=", marks, marks.type(None)))
 
 
+@operation(types.void, None, types.intp)
+def clear_marks(builder: Any, data: Any, index: Any) -> None:
+    marks = vector_at(builder, data, index, MARKS_AT_ONCE)
+    builder.store(marks.type.pointee(None), marks, align=1)
+
+
 @operation(_lanes, _lanes)
 def truncate(builder: Any, values: Any) -> Any:
     """Round towards zero."""

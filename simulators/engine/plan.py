@@ -133,6 +133,8 @@ class Plan:
             entry["stride"][number] = LANES * varies[number]
         where = int(entry["coefficient"][tables.BIAS])
         self.late_biases += [(b.start, where, arranged(b.values, tables.BIAS)) for b in late]
+        summing = cells.kind == tables.SUMMING and not cells.integer and not entry["varied"]
+        entry["plain"] = summing and given[tables.RETENTION].item() == 1
         if cells.kind == tables.LEAKY:
             powers = given[tables.RETENTION].item() ** np.arange(tables.DECAY_TABLE + 1)
             entry["powers"] = self._coefficients.add(powers)

@@ -38,6 +38,7 @@ LAYER = np.dtype(
         ("stride", np.int64, len(COEFFICIENTS)),  # per tile; 0 where uniform
         ("period", np.int64),  # tiles after which the coefficients repeat
         ("varied", np.int64),  # whether any but the bias differ between neurons
+        ("plain", np.int64),  # uniform and leak-free, so a tile that does not fire is done
         ("keep", np.float64),
         ("powers", np.int64),  # in `coefficients`
         ("first_link", np.int64),
