@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from neuro_hw.signals import Spikes
+from neuro_hw.signals import Signal, Spikes, Trace
 
 if TYPE_CHECKING:
     from neuro_hw.result import Result
 
 VAN_ROSSUM_STEPS = 10.0
+_STRETCH_SPIKES = 2**18
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,18 @@ class Agreement:
         return self.reference_spikes == self.spikes == self.shared
 
 
+def same(one: Signal, other: Signal) -> bool:
+    """`==`, a stretch at a time, since it unpacks spikes to four times their memory for good."""
+    if one is other:
+        return True
+    if isinstance(one, Trace) or one.steps != other.steps or one.count < _STRETCH_SPIKES:
+        return one == other
+    edges = np.linspace(0, one.steps, one.count // _STRETCH_SPIKES + 2, dtype=np.int64).tolist()
+    return all(one.window(*span) == other.window(*span) for span in pairwise(edges))
+
+
 def agreement(reference: Spikes, other: Spikes, tau_steps: float = VAN_ROSSUM_STEPS) -> Agreement:
-    if reference == other:
+    if same(reference, other):
         return Agreement(reference.count, other.count, other.count, 1.0, 0.0)
     missing, extra = unmatched(reference, other), unmatched(other, reference)
     return Agreement(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from neuro_hw.conformance.agreement import unmatched
+from neuro_hw.conformance.agreement import same, unmatched
 from neuro_hw.errors import UnsupportedError
 from neuro_hw.signals import Signal, Spikes, Trace
 
@@ -151,7 +151,7 @@ def _may_differ(reference: Model, other: Model) -> bool:
 
 def _first_difference(reference: Signal, other: Signal) -> tuple[int, int] | None:
     """The step and flat index."""
-    if reference == other:
+    if same(reference, other):
         return None
     if isinstance(reference, Spikes) and isinstance(other, Spikes):
         keys = np.append(unmatched(reference, other)[:1], unmatched(other, reference)[:1])

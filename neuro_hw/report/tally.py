@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from neuro_hw.conformance.agreement import Agreement, agreement
+from neuro_hw.conformance.agreement import Agreement, agreement, same
 from neuro_hw.conformance.divergence import Divergence, first_divergence
 from neuro_hw.counts import Counts
 from neuro_hw.datasets import Classifier, decision_step, first_output_step, predict
@@ -150,10 +150,8 @@ class Tally:
 
 def _sharing(result: Result, expected: Result) -> Result:
     """Signals that equal the reference's are held once, however many backends there are."""
-    if result is expected:
-        return result
-    same = {name: each for name, each in expected.signals.items() if each == result[name]}
-    return replace(result, signals={**result.signals, **same})
+    equal = {name: each for name, each in expected.signals.items() if same(each, result[name])}
+    return replace(result, signals={**result.signals, **equal})
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

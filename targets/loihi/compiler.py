@@ -25,7 +25,6 @@ from neuro_hw.targets.loihi.subtract import MAX_TAPS, subtracts, taps, without_s
 from neuro_hw.targets.loihi.validate import refuse, violations
 from neuro_hw.targets.retime import find_lags
 
-SETTINGS = ("weight_bits",)
 MAX_WEIGHT_ERROR = 0.25  # past this, what runs is no longer the user's network
 
 

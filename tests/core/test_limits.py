@@ -161,7 +161,7 @@ def test_the_chip_of_a_result_is_never_a_path(tmp_path):
     with h5py.File(tmp_path / "run.h5", "a") as file:
         header = file.pop("header").asstr()[()]
         file["header"] = header.replace('"chip": null', f'"chip": "{tmp_path}/chip.toml"')
-    with pytest.raises(nh.InputError, match="Bad chip profile in .*run.h5"):
+    with pytest.raises(nh.InputError, match=r"Bad chip profile in .*run\.h5"):
         nh.Result.load(tmp_path / "run.h5")
 
 
