@@ -24,8 +24,8 @@ def command(
     epochs: Annotated[int, option("--epochs", "N", "Passes over the samples. Default: 10.")] = 10,
     batch_size: Annotated[int, option("--batch-size", "N", "Samples a step. Default: 16.")] = 16,
     learning_rate: Annotated[
-        float, option("--learning-rate", "SHARE", "Of a typical weight. Default: 0.02.")
-    ] = 0.02,
+        float | None, option("--learning-rate", "SHARE", "Adam's step, of a typical weight.")
+    ] = None,
     energy: Annotated[
         float, option("--energy", "WEIGHT", "Trade accuracy for dynamic energy. Try 1.")
     ] = 0.0,

@@ -35,7 +35,7 @@ def tune(
     use_labels: bool = True,
     epochs: int = 10,
     batch_size: int = 16,
-    learning_rate: float = 0.02,
+    learning_rate: float | None = None,
     energy: float = 0.0,
     time_constants: str = "layer",
     spread: float = 0.0,
@@ -64,7 +64,8 @@ def tune(
             for the scores alone.
         epochs: Passes over the samples. The learning rate falls to zero along a cosine.
         batch_size: Samples in one update.
-        learning_rate: Adam's first step, as a share of each tensor's typical size.
+        learning_rate: Adam's first step, as a share of each tensor's typical size. The default
+            is 0.02 with labels, 0.003 without, and 0.1 with an energy term.
         energy: The weight in the loss of the dynamic energy, as a share of what it was at first.
         classify_by: "count", "peak" or "last", as for `compare`.
         output: The node that gives the class, among several Outputs.
@@ -78,7 +79,8 @@ def tune(
 
     check_number("epochs", epochs, 1)
     check_number("batch_size", batch_size, 1)
-    check_number("learning_rate", learning_rate, 1e-9, 10)
+    if learning_rate is not None:
+        check_number("learning_rate", learning_rate, 1e-9, 10)
     check_number("energy", energy, 0.0)
     if energy and target is None:
         raise InputError("Energy belongs to a chip. Give a target, or leave energy out.")
@@ -115,6 +117,9 @@ def tune(
     # First, so that a network which the chip cannot carry is refused before any training.
     before = measure(program, backend, test, classifier, chip)
     supervised = use_labels and train[0].label is not None
+    if learning_rate is None:
+        # Matching starts close to its goal, while pruning must move weights all the way to zero.
+        learning_rate = 0.1 if energy else 0.02 if supervised else 0.003
     recipe = fitting.Recipe(
         epochs, batch_size, learning_rate, energy, seed, classifier if supervised else None
     )

@@ -55,10 +55,10 @@ class Drive(torch.nn.Module):
 
         def total(state: State, zero: torch.Tensor) -> torch.Tensor:
             drive = zero.new_zeros(len(zero), *self.shape)
-            for (source, delay), operator in zip(self.origins, operators, strict=True):
+            for (source, delay), weigh in zip(self.origins, operators, strict=True):
                 if delay <= state.step:
                     signal = state.past[source][-1 - delay]
-                    drive = drive + operator(signal.reshape(len(zero), -1)).reshape(drive.shape)
+                    drive = drive + weigh(signal.reshape(len(zero), -1)).reshape(drive.shape)
             for start, values in biases:
                 if start <= state.step:
                     drive = drive + values

@@ -136,9 +136,10 @@ def _linear(linear: LinearLeak, kept: torch.Tensor, smooth: Leak, subtracts: boo
 
     def leak(value: torch.Tensor, spikes: torch.Tensor) -> torch.Tensor:
         with torch.no_grad():
-            lost = (value / grain).round().sign() * decay
+            whole = (value / grain).round() * grain
+            lost = whole.sign() * decay
             lost = lost * (1 - spikes) if subtracts else lost
-            left = torch.maximum(value * kept - lost, -depth)
+            left = torch.maximum(whole * kept - lost, -depth)
         return straight_through(left, smooth(value, spikes))
 
     return leak

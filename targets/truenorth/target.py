@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 RANC_CORES, RANC_CONFIGURATION = "input.json", "config.json"
 ARRAYS, PINS, SUMMARY = "cores.npz", "pins.json", "summary.txt"
+MARGIN = 0.01  # of one unit of potential, so that floating-point noise decides no tie
 
 
 def export(program: Program, options: Options, folder: Path) -> str:
@@ -90,6 +91,10 @@ def carry(program: Program, options: Options) -> Carried:
     plans = quantise(split_host(program)[1])
     for name, plan in plans.items():
         model, shape = plan.neurons(), plan.population.shape
+        grain, threshold = plan.unit / plan.step, model.threshold
+        if model.subtracts:  # a leaky neuron fires at, and subtracts, the next whole potential
+            above = (np.floor(plan.model.threshold / grain) + 1 - MARGIN) * grain
+            threshold = np.where(model.leaky, above, threshold + MARGIN * grain * ~model.memoryless)
         gain = np.where(model.gain == 0, np.inf, model.gain)
         late = {start: drive / gain for start, drive in model.drives.items() if start}
         populations[name] = replace(
@@ -99,12 +104,12 @@ def carry(program: Program, options: Options) -> Carried:
             voltage_retention=np.where(model.memoryless, 0.0, 1.0).reshape(shape),
             voltage_gain=model.gain.reshape(shape),
             drift=model.drives[0].reshape(shape),
-            threshold=model.threshold.reshape(shape),
+            threshold=threshold.reshape(shape),
             reset_value=model.reset_value.reshape(shape),
             biases=tuple(Bias(start, values.reshape(shape)) for start, values in late.items()),
         )
         if model.leaky.any():
-            arrays = model.decay, model.depth, plan.unit / plan.step
+            arrays = model.decay, model.depth, grain
             leaks[name] = LinearLeak(*(each.reshape(shape) for each in arrays))
     weights = {
         projection: rounded

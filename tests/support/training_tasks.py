@@ -12,23 +12,40 @@ DT = 1e-3
 STEPS = 30
 SIDE = 10
 CLASSES = 4
+FRUGAL = {"energy": 1, "epochs": 6}  # settings that halve the energy
 
 
-def drifting_dots(count, seed):
-    """Random dots that drift one of four ways, give or take 25°, before a noisy sensor."""
+def camera(rng):
+    return Camera(threshold=0.25, mismatch=0.1, noise_hz=20, seed=int(rng.integers(2**31)))
+
+
+def moving_shapes(count, seed):
+    """A polygon of any kind, size and place moves one of four ways, give or take 40°."""
     rng = np.random.default_rng(seed)
-    picture = scenes.dots(3, 0.3, seed)
     samples, labels = [], np.arange(count) % CLASSES
     for label in labels:
-        motion = scenes.velocity(rng.uniform(150, 250), 90 * label + rng.uniform(-25, 25))
-        left, top = rng.uniform(0, 1000, 2)
-        camera = Camera(threshold=0.4, mismatch=0.1, noise_hz=10, seed=int(rng.integers(2**31)))
-
-        def view(x, y, left=left, top=top):
-            return picture(x + left, y + top)
-
-        samples.append(scenes.film(view, motion, (SIDE, SIDE), STEPS * DT, camera))
+        motion = scenes.velocity(rng.uniform(120, 200), 90 * label + rng.uniform(-40, 40))
+        start = rng.uniform(3, 6, 2) - np.array(motion) * STEPS * DT / 2
+        shape = scenes.polygon(rng.integers(4, 7), rng.uniform(1.5, 2.5), start, rng.uniform(0, 90))
+        samples.append(scenes.film(shape, motion, (SIDE, SIDE), STEPS * DT, camera(rng)))
     return nh.Dataset.of(samples, labels)
+
+
+def flickers(count, seed):
+    """A lamp flickers with one of four periods. Its log intensity always moves equally fast."""
+    rng = np.random.default_rng(seed)
+    samples, labels = [], np.arange(count) % CLASSES
+    for label in labels:
+        period = (6, 10, 16, 26)[label] * rng.uniform(0.9, 1.1)
+        phase = (np.arange(2 * STEPS + 1) / period + rng.random()) % 1
+        levels = -np.abs(phase - 0.5) * period * rng.uniform(0.1, 0.3)
+        frames = np.exp(levels)[:, None, None] * np.ones((2, 2))
+        samples.append(camera(rng).record(frames, 1 / DT))
+    return nh.Dataset.of(samples, labels)
+
+
+def flatten(*shape):
+    return nir.Flatten({"input": np.array(shape)}, 0)
 
 
 def lif(shape, tau):
@@ -44,23 +61,47 @@ def cuba(shape, tau_syn, tau_mem):
 
 
 def untrained(kind, seed):
-    """A convolution of "lif" or "cuba" neurons, and a dense layer of LIF neurons."""
+    """A "conv" layer of CubaLIF neurons or a "dense" one of LIF neurons, then LIF outputs."""
     rng = np.random.default_rng(seed)
-    shape = (8, 4, 4)
-    kernel = rng.normal(0.02, 0.25, (8, 2, 4, 4))
+    if kind == "conv":
+        kernel = rng.normal(0.02, 0.25, (8, 2, 4, 4))
+        convolution = nir.Conv2d((SIDE, SIDE), kernel, 2, 0, 1, 1, np.zeros(8))
+        width, hidden = 128, [convolution, cuba((8, 4, 4), 3, 4), flatten(8, 4, 4)]
+    else:
+        linear = nir.Linear(rng.normal(0.01, 0.1, (48, 2 * SIDE**2)))
+        width, hidden = 48, [flatten(2, SIDE, SIDE), linear, lif(48, 5)]
+    readout = nir.Linear(rng.normal(0.02, 0.1, (CLASSES, width)))
+    graph = nir.NIRGraph.from_list(*hidden, readout, lif(CLASSES, 10))
+    graph.metadata["dt"] = DT
+    return graph
+
+
+def untrained_for_time(seed):
+    """Without a loop or a delay, so that its time constants are all the memory that it has."""
+    rng = np.random.default_rng(seed)
     graph = nir.NIRGraph.from_list(
-        nir.Conv2d((SIDE, SIDE), kernel, 2, 0, 1, 1, np.zeros(8)),
-        lif(shape, 5) if kind == "lif" else cuba(shape, 3, 4),
-        nir.Flatten({"input": np.array(shape)}, 0),
-        nir.Linear(rng.normal(0.02, 0.1, (CLASSES, 128))),
+        flatten(2, 2, 2),
+        nir.Linear(rng.normal(0.05, 0.3, (32, 8))),
+        cuba(32, 3, 6),
+        nir.Linear(rng.normal(0.02, 0.15, (CLASSES, 32))),
         lif(CLASSES, 10),
     )
     graph.metadata["dt"] = DT
     return graph
 
 
-def trained_in_float(graph, train, test, seed, epochs=10, **settings):
-    settings = {"learning_rate": 0.1, "time_constants": "fixed", **settings}
-    return tune(
-        graph, train, None, held_out=test, epochs=epochs, seed=seed, steps=STEPS, **settings
-    )
+def trained_in_float(graph, train, test, seed, epochs=6, **settings):
+    settings = {
+        "learning_rate": 0.1,
+        "time_constants": "fixed",
+        "batch_size": 32,
+        "steps": STEPS,
+        **settings,
+    }
+    return tune(graph, train, None, held_out=test, epochs=epochs, seed=seed, **settings)
+
+
+def tuned_sinabs(data):
+    """The NIR paper's N-MNIST classifier, tuned without labels on half of 50 samples."""
+    settings = {"held_out": 0.5, "use_labels": False, "epochs": 3, "batch_size": 5}
+    return tune(data / "nir/cnn_sinabs.nir", data / "nmnist", "truenorth", dt=1, **settings)

@@ -1,0 +1,144 @@
+import subprocess
+import sys
+
+import nir
+import numpy as np
+import pytest
+import training_tasks as tasks
+
+import neuro_hw as nh
+from neuro_hw import progress, registry
+from neuro_hw.cli import main
+from neuro_hw.training import tune
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("norse")
+
+
+@pytest.fixture(scope="module")
+def task():
+    train, test = tasks.moving_shapes(192, 0), tasks.moving_shapes(100, 1)
+    return tasks.trained_in_float(tasks.untrained("dense", 0), train, test, 0).graph, train, test
+
+
+@pytest.fixture(scope="module")
+def small():
+    """A network, and samples of several lengths."""
+    rng = np.random.default_rng(0)
+    graph = nir.NIRGraph.from_list(nir.Linear(rng.normal(0.2, 0.3, (3, 6))), tasks.cuba(3, 3, 5))
+    graph.metadata["dt"] = tasks.DT
+    samples = [rng.random((8 + k % 3, 6)) < 0.3 for k in range(12)]
+    return graph, nh.Dataset.of(samples, np.arange(12) % 3)
+
+
+def weights(tuned):
+    return nh.load(tuned.graph).projections[0].weights.values
+
+
+@pytest.mark.parametrize("target", ["loihi", "truenorth"])
+def test_a_float_network_ends_within_two_points_on_the_chip(task, target):
+    graph, train, test = task
+    tuned = tune(graph, train, target, held_out=test, epochs=2, batch_size=32, steps=tasks.STEPS)
+    assert tuned.reference.accuracy > 0.85
+    assert round(100 * (tuned.reference.accuracy - tuned.after.accuracy)) <= 2
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("target", ["loihi", "truenorth"])
+def test_the_energy_term_halves_the_dynamic_energy(task, target):
+    graph, train, test = task
+    tuned = tune(graph, train, target, held_out=test, steps=tasks.STEPS, **tasks.FRUGAL)
+    assert tuned.after.dynamic_energy <= tuned.before.dynamic_energy / 2
+    assert round(100 * (tuned.before.accuracy - tuned.after.accuracy)) <= 2
+
+
+@pytest.mark.thorough
+def test_the_sinabs_classifier_is_tuned_without_labels(data):
+    tuned = tasks.tuned_sinabs(data)
+    assert tuned.held_out == 25
+    assert round(25 * tuned.after.accuracy) >= 23
+
+
+def test_without_labels_it_learns_to_match_the_float_network(small):
+    graph, _ = small
+    samples = list(np.random.default_rng(1).random((80, 20, 6)) < 0.3)
+    tuned = tune(graph, samples, "truenorth", epochs=4, learning_rate=0.05)
+    assert tuned.after.accuracy is None
+    assert tuned.after.output_error < 0.7 * tuned.before.output_error
+
+
+@pytest.mark.parametrize("rule", ["count", "peak", "last"])
+def test_each_rule_for_the_class_can_be_learnt(small, rule):
+    losses = tune(*small, None, epochs=8, learning_rate=0.1, classify_by=rule).losses
+    assert losses[-1] < losses[0]
+
+
+def test_a_resumed_run_equals_one_that_never_stopped(small, tmp_path):
+    settings = {"epochs": 3, "batch_size": 4, "energy": 0.5, "checkpoint": tmp_path / "state"}
+
+    def interrupt(what, done, total):
+        if what.startswith("Epoch 3"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), progress.watching(interrupt):
+        tune(*small, "loihi", **settings)
+    resumed = tune(*small, "loihi", **settings)
+    assert "after epoch 2" in resumed.notes[0]
+    whole = tune(*small, "loihi", **settings | {"checkpoint": None})
+    assert np.array_equal(weights(resumed), weights(whole))
+    assert resumed.losses == whole.losses
+    with pytest.raises(nh.InputError, match="other settings"):
+        tune(*small, "loihi", **settings, seed=1)
+
+
+def test_a_checkpoint_cannot_run_code(small, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "sprung"), "w")
+
+    torch.save({"job": Trap()}, tmp_path / "state")
+    with pytest.raises(nh.InputError, match="not a checkpoint"):
+        tune(*small, None, checkpoint=tmp_path / "state")
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_the_command_writes_stock_nir_and_prints_before_and_after(
+    small, tmp_path, capsys, labelled
+):
+    graph, dataset = small
+    folder, out = tmp_path / "samples", tmp_path / "tuned.nir"
+    folder.mkdir()
+    nir.write(tmp_path / "net.nir", graph)
+    for number, sample in enumerate(dataset):
+        np.save(folder / f"{number}.npy", sample)
+    if labelled:
+        rows = (f"{number}.npy,{label}\n" for number, label in enumerate(dataset.labels))
+        (folder / "labels.csv").write_text("file,label\n" + "".join(rows))
+    words = ["tune", tmp_path / "net.nir", "--input", folder, "--target", "loihi", "--out", out]
+    assert main([*map(str, words), "--epochs", "1"]) == 0
+    printed = capsys.readouterr().out
+    assert "loihi, before" in printed
+    assert "loihi, after" in printed
+    assert nir.read(out).metadata["dt"] == tasks.DT
+    assert {each.name for each in tmp_path.iterdir()} == {"samples", "net.nir", "tuned.nir"}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"epochs": 0}, {"held_out": 1}, {"batch_size": 1.5}, {"energy": 1}, {"device": "abacus"}],
+)
+def test_bad_settings_are_named(small, settings):
+    with pytest.raises(nh.InputError, match=f"(?i){next(iter(settings))}"):
+        tune(*small, None, **settings)
+
+
+def test_without_torch_the_error_gives_the_install_command(small, monkeypatch):
+    monkeypatch.setattr(registry, "is_installed", lambda *_: False)
+    with pytest.raises(nh.NotInstalledError, match="pip install"):
+        tune(*small, "loihi")
+
+
+def test_the_package_imports_without_torch():
+    code = "import sys, neuro_hw.training; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
