@@ -1,11 +1,10 @@
 """neuro-hw export"""
 
-import io
 from typing import Annotated
 
 import typer
 
-from neuro_hw import files, registry
+from neuro_hw import registry
 from neuro_hw.cli import options, terminal
 from neuro_hw.cli.job import Job
 from neuro_hw.cli.options import option
@@ -27,11 +26,7 @@ def command(
     if job.backend_settings:
         raise InputError(f"{name} has no setting {next(iter(job.backend_settings))}. Leave it out.")
     graph = library.build(library.settings(**job.settings), job.size).graph
-    import nir
+    from neuro_hw.hdf5 import write_nir
 
-    # HDF5 can crash when the disk fills up under it, so it writes to memory first.
-    image = io.BytesIO()
-    nir.write(image, graph)
-    with files.replacing(out) as draft:
-        draft.write_bytes(image.getbuffer())
+    write_nir(out, graph)
     terminal.say(f"Wrote {out}: {len(graph.nodes)} nodes, dt = {graph.metadata['dt']:g} s")

@@ -113,6 +113,8 @@ def run(
     _summarise(network, collector)
     for line in (*remarks, *(f"Wrote {path}" for path in (out, plot) if path)):
         terminal.say(line)
+    if not out and not plot:
+        terminal.say("Nothing was saved. To keep the output, add --out FILE.csv.")
 
 
 def _show_progress(job: Job, what: str, done: float, total: float | None) -> None:

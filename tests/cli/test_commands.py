@@ -155,3 +155,8 @@ def test_names_from_a_file_stay_text(cli):
     assert "=cmd|[red]\\x1b[2J" in cli("inspect net.nir --backends native").out
     cli(f"run net.nir --input in.npy --record '{name}' --out out.csv")
     assert set(pd.read_csv("out.csv")["node"]) == {"output", f"'{name}"}
+
+
+def test_run_says_when_it_saves_nothing(cli):
+    assert "--out" in cli("run flow --steps 5").out
+    assert "--out" not in cli("run flow --steps 5 --out flow.csv").out
