@@ -27,7 +27,7 @@ def command(
         float | None, option("--learning-rate", "SHARE", "Adam's step, of a typical weight.")
     ] = None,
     energy: Annotated[
-        float, option("--energy", "WEIGHT", "Trade accuracy for dynamic energy. Try 1.")
+        float, option("--energy", "WEIGHT", "Trade accuracy for dynamic energy. Try 10.")
     ] = 0.0,
     held_out: Annotated[
         str, option("--held-out", "SHARE|DIR", "The samples that are only measured. Default: 0.2.")

@@ -69,6 +69,8 @@ def fit(
                 for group, rate in zip(optimiser.param_groups, rates, strict=True):
                     group["lr"] = rate * share
                 loss = objective([samples[each] for each in chosen])
+                if not loss.requires_grad:
+                    raise InputError("No weight leads to an Output. Connect one to it.")
                 optimiser.zero_grad()
                 loss.backward()
                 optimiser.step()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -102,15 +101,21 @@ def _weights(
     """The node, and the shapes that it takes and gives."""
     if isinstance(weights, Conv):
         return _convolution(weights, bias, len(source) == 2)
-    if not isinstance(weights, Dense) and bias is None and source == target:
-        rows, columns = weights.to_sparse().nonzero()
-        if np.array_equal(rows, columns):
-            return nir.Scale(weights.matrix.diagonal().reshape(source)), source, source
+    entries = weights.to_sparse().tocoo()
+    scales = not isinstance(weights, Dense) and np.array_equal(entries.row, entries.col)
+    if scales and bias is None and source == target:
+        return nir.Scale(weights.matrix.diagonal().reshape(source)), source, source
+    # A stack of matrices, each along the last axis, keeps the shape that a flat one would lose.
+    block, row = np.divmod(entries.row, target[-1])
+    if source[:-1] != target[:-1] or (block != entries.col // source[-1]).any():
+        source, target = weights.shape[1:], weights.shape[:1]
+        block, row = np.divmod(entries.row, target[-1])
     cure = "NIR has no sparse weights, so train a smaller network."
-    limits.check_array(math.prod(weights.shape) * 8, "A weight matrix", cure)
-    matrix = np.array(weights.matrix) if isinstance(weights, Dense) else weights.matrix.toarray()
-    node = nir.Linear(matrix) if bias is None else nir.Affine(matrix, np.array(bias))
-    return node, weights.shape[1:], weights.shape[:1]
+    limits.check_array(weights.shape[0] * source[-1] * 8, "A weight matrix", cure)
+    matrix = np.zeros((*target, source[-1]))
+    matrix.reshape(-1, *matrix.shape[-2:])[block, row, entries.col % source[-1]] = entries.data
+    node = nir.Linear(matrix) if bias is None else nir.Affine(matrix, bias.reshape(target).copy())
+    return node, source, target
 
 
 def _convolution(conv: Conv, bias: np.ndarray | None, line: bool) -> tuple[Any, Shape, Shape]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ import numpy as np
 from neuro_hw import files
 from neuro_hw.cost.units import si
 from neuro_hw.datasets import Classifier, predict
+from neuro_hw.hdf5 import write_nir
 from neuro_hw.model import compile
 from neuro_hw.program import Program
 from neuro_hw.signals import Signal
@@ -55,8 +55,9 @@ def measure(
     right = same = spikes = 0
     miss = power = 0.0
     energies = []
+    record = [classifier.signal] if classifier else []
     with compile(program, backend, chip=chip) as model:
-        results = model.run_batch([e.inputs for e in samples], classifier and classifier.signal)
+        results = model.run_batch([each.inputs for each in samples], record)
     for sample, result in zip(samples, results, strict=True):
         if classifier:
             answer = predict(result[classifier.signal], classifier.by)
@@ -93,13 +94,7 @@ class Tuned:
     notes: tuple[str, ...]
 
     def save(self, path: files.PathLike) -> None:
-        import nir
-
-        # HDF5 can crash when the disk fills up under it, so it writes to memory first.
-        image = io.BytesIO()
-        nir.write(image, self.graph)
-        with files.replacing(path) as draft:
-            draft.write_bytes(image.getbuffer())
+        write_nir(path, self.graph)
 
     def __repr__(self) -> str:
         header = ["accuracy", "same class", "output error", "spikes", "est. dynamic energy"]

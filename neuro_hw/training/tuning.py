@@ -65,7 +65,7 @@ def tune(
         epochs: Passes over the samples. The learning rate falls to zero along a cosine.
         batch_size: Samples in one update.
         learning_rate: Adam's first step, as a share of each tensor's typical size. The default
-            is 0.02 with labels, 0.003 without, and 0.1 with an energy term.
+            is 0.02 with labels, 0.1 with an energy term, and else 0.1 over the root of the fan-in.
         energy: The weight in the loss of the dynamic energy, as a share of what it was at first.
         classify_by: "count", "peak" or "last", as for `compare`.
         output: The node that gives the class, among several Outputs.
@@ -118,8 +118,8 @@ def tune(
     before = measure(program, backend, test, classifier, chip)
     supervised = use_labels and train[0].label is not None
     if learning_rate is None:
-        # Matching starts close to its goal, while pruning must move weights all the way to zero.
-        learning_rate = 0.1 if energy else 0.02 if supervised else 0.003
+        # Pruning must move weights all the way to zero.
+        learning_rate = 0.1 if energy else 0.02 if supervised else _matching_rate(program)
     recipe = fitting.Recipe(
         epochs, batch_size, learning_rate, energy, seed, classifier if supervised else None
     )
@@ -132,7 +132,9 @@ def tune(
             "one, or try more samples or a lower learning rate."
         )
     reference = measure(program, "native", test, classifier)
-    return Tuned(graph, backend, reference, before, after, len(test), tuple(losses), tuple(notes))
+    return Tuned(
+        graph, backend, reference, before, after, len(test), tuple(losses), (*notes, *program.notes)
+    )
 
 
 def read_samples(
@@ -187,6 +189,13 @@ def _split(samples: list[Sample], share: float, seed: int) -> tuple[list[Sample]
     count = min(max(round(share * len(samples)), 1), len(samples) - 1)
     shuffled = [samples[each] for each in np.random.default_rng(seed).permutation(len(samples))]
     return shuffled[count:], shuffled[:count]
+
+
+def _matching_rate(program: Program) -> float:
+    """Matching starts near its goal, and Adam moves all of a neuron's weights the same way."""
+    weights = [each.weights for each in program.projections]
+    fan_in = max((each.fan_out().sum() / each.shape[0] for each in weights), default=1)
+    return 0.1 / float(np.sqrt(max(fan_in, 4)))
 
 
 def _merit(score: Score) -> float:

@@ -12,7 +12,7 @@ DT = 1e-3
 STEPS = 30
 SIDE = 10
 CLASSES = 4
-FRUGAL = {"energy": 1, "epochs": 6}  # settings that halve the energy
+FRUGAL = {"energy": 15, "epochs": 6}  # settings that halve the energy
 
 
 def camera(rng):

@@ -62,7 +62,7 @@ def test_the_sinabs_classifier_is_tuned_without_labels(data):
 def test_without_labels_it_learns_to_match_the_float_network(small):
     graph, _ = small
     samples = list(np.random.default_rng(1).random((80, 20, 6)) < 0.3)
-    tuned = tune(graph, samples, "truenorth", epochs=4, learning_rate=0.05)
+    tuned = tune(graph, samples, "truenorth", epochs=4)
     assert tuned.after.accuracy is None
     assert tuned.after.output_error < 0.7 * tuned.before.output_error
 
