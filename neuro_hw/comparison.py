@@ -10,7 +10,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from neuro_hw import progress, registry
+from neuro_hw import limits, progress, registry
 from neuro_hw.conformance.divergence import watched
 from neuro_hw.cost.chip import Chip, load_chip
 from neuro_hw.cost.neurobench import NeuroBench
@@ -38,6 +38,7 @@ _RULES = {"count": "spike count", "peak": "peak voltage", "last": "last voltage"
 ChipChoice = str | os.PathLike[str] | Chip
 
 
+@limits.fitting("The comparison", "Use a shorter input, or fewer backends.")
 def compare(
     network: Source | LibraryNetwork = "flow",
     inputs: Any = None,

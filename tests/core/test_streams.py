@@ -49,7 +49,8 @@ def assert_streams_like_run(model, whole, chunks, record):
     ).tolist()
     joined = nh.Result.join(parts)
     for name in expected:
-        np.testing.assert_array_equal(joined[name].dense(), expected[name].dense(), name)
+        # Spikes must be equal. Real values may round otherwise in a matrix product of other size.
+        np.testing.assert_allclose(joined[name].dense(), expected[name].dense(), 1e-12, 1e-12)
     for field in ("steps", "layer_counts", "chip_counts", "merged_events", "start_us"):
         assert getattr(joined, field) == getattr(expected, field), field
     assert repr(joined.cost) == repr(expected.cost)
