@@ -73,7 +73,7 @@ def time() -> Rows:
     for name, settings in variants.items():
         runs = [
             tasks.trained_in_float(
-                tasks.untrained_for_time(s), *data[s], s, 10, steps=2 * tasks.STEPS, **settings
+                tasks.untrained_for_time(s), *data[s], s, 24, steps=2 * tasks.STEPS, **settings
             )
             for s in SEEDS
         ]
