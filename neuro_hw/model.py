@@ -10,7 +10,7 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakSet
 
-from neuro_hw import progress, registry
+from neuro_hw import limits, progress, registry
 from neuro_hw.backend import Backend, Engine, Options
 from neuro_hw.counts import Counter
 from neuro_hw.errors import InputError
@@ -164,6 +164,7 @@ class Model:
     def counter(self) -> Counter:
         return Counter(self.program)
 
+    @limits.fitting("The compiled network", "Use fewer neurons or synapses.")
     def engine_for(self, graded: Collection[str]) -> tuple[frozenset[str], Engine]:
         """The engine that takes real values on these inputs, and all inputs on which it does."""
         key = self._graded | frozenset(graded)

@@ -23,11 +23,13 @@ if TYPE_CHECKING:
 
 # Long work goes in pieces of about this many seconds, so that progress shows and Ctrl-C is heard.
 _PIECE_SECONDS = 0.5
+_fitting = limits.fitting("The run", "Record less, feed shorter chunks, or use fewer neurons.")
 
 
 class Stream:
     """Feed chunks, and get the output so far. On a chip it trails by `model.lag` until `flush`."""
 
+    @_fitting
     def __init__(
         self, model: Model, record: str | Iterable[str] | None = None, steps: int | None = None
     ) -> None:
@@ -48,6 +50,7 @@ class Stream:
         """Whether the stream was given a number of steps, and has run them."""
         return self._total is not None and self._feeder.position >= self._total
 
+    @_fitting
     def feed(self, chunk: Any = None, steps: int | None = None) -> Result:
         """Run as far as the input is known, or exactly `steps` steps.
 
@@ -69,6 +72,7 @@ class Stream:
         """
         return self.finish({}, settle)
 
+    @_fitting
     def finish(self, chunk: Chunk, settle: int = 0) -> Result:
         """`feed` and `flush` in one, for input that is already checked."""
         began = perf_counter()

@@ -47,6 +47,7 @@ from neuro_hw.targets.loihi.image import STATE_MAX
 at: Any = np.uint64  # an unsigned index spares the test for a negative one
 small: Any = np.uint32  # and a narrow division is quicker
 whole: Any = np.int64
+flag: Any = np.bool_  # unlike a literal, it does not make Numba compile a helper twice
 
 
 @bare
@@ -279,7 +280,7 @@ def _update_all(layer: Any, state: State, traces: np.ndarray, integer: bool) -> 
 @bare
 def _update(layer: Any, state: State, traces: np.ndarray) -> int:
     """The flags are constants here, so that each arithmetic gets loops of its own."""
-    yes, no = np.bool_(True), np.bool_(False)
+    yes, no = flag(True), flag(False)
     if layer.kind == SWEPT:
         if layer.integer:
             return _update_all(layer, state, traces, yes)
