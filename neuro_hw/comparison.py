@@ -62,7 +62,8 @@ def compare(
         inputs: What `Model.run` takes, a `Dataset`, or a dataset's folder. A library network takes
             a recording or a tuple of them, and without any runs its built-in stimulus.
         backends: Names, the reference first. Of the default ones, those that are not installed
-            or cannot carry the network are skipped, with the reason.
+            or cannot carry the network are skipped, with the reason. `loihi` stands in for `lava`
+            where that is not installed.
         dt: As for `compile`.
         reset: As for `compile`.
         chip: A profile, or one for each family. It goes to the backends of its family.
@@ -76,7 +77,7 @@ def compare(
     """
     if isinstance(inputs, str | os.PathLike) and is_dataset(inputs):
         inputs = read_dataset(inputs)
-    defaults = DATASET_BACKENDS if isinstance(inputs, Dataset) else DEFAULT_BACKENDS
+    defaults = DATASET_BACKENDS if isinstance(inputs, Dataset) else _with_a_loihi(DEFAULT_BACKENDS)
     record = [record] if isinstance(record, str) else list(record or ())
     with ExitStack() as stack:
         lineup = _Lineup(stack, backends, defaults, chip, options)
@@ -96,6 +97,14 @@ def compare(
         if isinstance(inputs, Dataset) or output or len(program.outputs) == 1:
             classifier = Classifier.of(program, classify_by, output)
         return _graph(lineup, _Job(name, inputs, steps, record), graph, program, classifier)
+
+
+def _with_a_loihi(names: Sequence[str]) -> Sequence[str]:
+    """The emulator stands in for a missing Lava, which stays to be skipped with its cure."""
+    if "lava" not in names or registry.is_installed(*registry.load("backend", "lava").requires):
+        return names
+    after = names.index("lava") + 1
+    return [*names[:after], "loihi", *names[after:]]
 
 
 @dataclass(frozen=True)
@@ -279,8 +288,8 @@ def _library(
         return pipelines[name].model
 
     lineup.compile(make, None, True)
-    first = pipelines[next(iter(lineup.tallies))]
-    circuit, program = first.circuit, first.model.program
+    first = next(iter(lineup.tallies))
+    circuit, program = pipelines[first].circuit, pipelines[first].model.program
     bench = NeuroBench(circuit.graph, program)
     record, countable = _probes(program, bench, job.record)
     tables = {}
@@ -291,13 +300,14 @@ def _library(
         return [answer.result]
 
     (result,) = lineup.run([None], run)
-    if countable:
-        bench.add(result)
     truth = stimulus.truth if stimulus else circuit.truth_in(recordings)
     rows = tuple(
         tally.row(None, None if truth is None else circuit.score(tables[name], truth), tables[name])
         for name, tally in lineup.tallies.items()
     )
+    lineup.stack.close()  # a sensor-sized chip image and the counting need not fit together
+    if countable:
+        bench.add(result)
     step = si(result.step_time, "s")
     described = f"{result.steps:,} steps of {step}"
     return Comparison(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -145,7 +146,8 @@ def first_output_step(signal: Signal) -> int | None:
     if not signal.count:
         return None
     if isinstance(signal, Spikes):
-        return int(signal.step[0])
+        # Not signal.step[0], which would unpack all spikes to four times their memory for good.
+        return bisect(range(signal.steps), 0, key=lambda step: signal.window(0, step + 1).count)
     return int(signal.values.reshape(signal.steps, -1).any(axis=1).argmax())
 
 

@@ -45,9 +45,9 @@ def require(purpose: str, install: str, *modules: str) -> None:
     """Stop with the command `install` unless the top-level modules are there."""
     missing = [module for module in modules if not is_installed(module)]
     if missing:
-        raise NotInstalledError(
-            f"{purpose} needs {' and '.join(missing)}. Install it with:\n  {install}"
-        )
+        *others, last = missing
+        named, them = (f"{', '.join(others)} and {last}", "them") if others else (last, "it")
+        raise NotInstalledError(f"{purpose} needs {named}. Install {them} with:\n  {install}")
 
 
 def backend(name: str) -> Backend:

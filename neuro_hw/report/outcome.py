@@ -182,6 +182,11 @@ class Comparison:
                 for backend, mean in means.items()
                 if mean > limit * (1 + 1e-9)
             ]
+            missed += [
+                f"{row.backend}: no layer ran on the chip, so its {name} cannot meet a limit."
+                for row in self.rows
+                if row.cores == 0
+            ]
         if min_agreement is not None:
             if len(self.rows) < 2 or self.reference.agreement is None:
                 raise InputError("Agreement needs two backends and a spiking layer. Add them.")

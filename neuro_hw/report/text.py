@@ -32,7 +32,7 @@ def summary(comparison: Comparison) -> str:
 
 
 def table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
-    """The header and a row for each backend."""
+    """The header and a row for each backend, without the columns that no backend fills."""
     columns: dict[str, Callable[[Row], str]] = {
         "backend": lambda row: row.backend,
         "spikes": lambda row: f"{row.spikes:,}",
@@ -46,8 +46,9 @@ def table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
             si(row.wall_time, "s") if row.wall_time < 1 else f"{row.wall_time:,.1f} s"
         ),
     }
-    del columns["accuracy" if comparison.labels is None else "error"]
-    return list(columns), [[cell(row) for cell in columns.values()] for row in comparison.rows]
+    cells = {name: [cell(row) for row in comparison.rows] for name, cell in columns.items()}
+    shown = {name: each for name, each in cells.items() if set(each) - {_BLANK, "reference"}}
+    return list(shown), [list(row) for row in zip(*shown.values(), strict=True)]
 
 
 def layer_table(row: Row) -> list[list[str]]:
@@ -76,7 +77,10 @@ def verdict(comparison: Comparison) -> str:
         return "No neuron fired on any backend, so agreement shows little. Check the input and dt."
     if comparison.identical:
         everyone = "Both" if len(others) == 1 else f"All {len(comparison.rows)}"
-        return f"{everyone} backends give identical spikes in every layer."
+        sentence = f"{everyone} backends give identical spikes in every layer."
+        if idle := [row.backend for row in comparison.rows if row.cores == 0]:
+            sentence += f" But on {_listed(idle)} no layer ran on the chip."
+        return sentence
     same = [row.backend for row in others if row.identical]
     differing = [
         f"{row.backend} ({_agreement(row)} agreement)" for row in others if not row.identical
@@ -136,6 +140,11 @@ def spread(figure: Spread, unit: str, samples: bool) -> str:
 def _estimate(comparison: Comparison, row: Row) -> str:
     cost, samples = row.result.cost, comparison.labels is not None
     assert cost and row.energy and row.latency and row.power
+    if not row.cores:
+        return (
+            f"{row.backend}: the host ran every layer, so this says nothing about the chip. "
+            "The notes say why."
+        )
     if comparison.continuous:
         static = cost.static_power / cost.live_power if cost.live_power else 0
         energy = f"{spread(row.power, 'J', False)} a second"
@@ -149,6 +158,8 @@ def _estimate(comparison: Comparison, row: Row) -> str:
         facts.append(f"stable decision after {si(row.stable_decision, 's')}")
     pace = f"with {si(cost.dt, 's')} steps"
     facts.append(f"keeps up {pace}" if row.keeps_up else f"cannot keep up {pace}")
+    if cost.chips > 1:
+        facts.append(f"needs {cost.chips:,} chips")
     return f"{row.backend} ({cost.chip.name} profile, {cost.chip.grade}): {'; '.join(facts)}."
 
 

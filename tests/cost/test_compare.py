@@ -110,6 +110,36 @@ def test_a_missing_backend_is_skipped_by_default_and_an_error_by_name(monkeypatc
     assert absent.install in capsys.readouterr().err
 
 
+def test_the_emulator_stands_in_for_a_missing_lava(monkeypatch, command):
+    absent = replace(registry.load("backend", "lava"), requires=("no_a", "no_b", "no_c"))
+    swap_backend(monkeypatch, "lava", absent)
+    monkeypatch.setattr(comparison_module, "DEFAULT_BACKENDS", ("native", "lava", "truenorth"))
+    comparison = nh.compare(two_layers(), pulses(0))
+    assert [row.backend for row in comparison.rows] == FAST
+    assert "needs no_a, no_b and no_c. Install them with" in comparison.skipped["lava"]
+    assert main([*command, "--backends", "native,lava"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("backends", "header"),
+    [
+        ("native", "backend spikes wall time"),
+        ("native,loihi", "backend spikes agreement cores energy/inf latency wall time"),
+    ],
+)
+def test_the_table_has_no_empty_column(backends, header):
+    lines = str(nh.compare(two_layers(), pulses(0), backends)).splitlines()
+    assert lines[2].split() == header.split()
+
+
+def test_a_chip_that_ran_nothing_meets_no_limit():
+    graph = chain(1, cell=nir.IF(np.ones(1), np.ones(1)))
+    comparison = nh.compare(graph, np.full((5, 1), 0.7), ["native", "loihi"], dt=1)
+    assert comparison["loihi"].cores == 0
+    assert "on loihi no layer ran on the chip" in " ".join(str(comparison).split())
+    assert comparison.failures(max_energy=1) and not comparison.failures()
+
+
 def test_a_refusal_is_shown_by_default_and_an_error_by_name(monkeypatch):
     def refuse(*_):
         raise nh.UnsupportedError("Too large.")
