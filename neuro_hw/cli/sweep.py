@@ -28,7 +28,8 @@ def command(
         str | None, option("--dataset", "DIR", "A folder of labelled samples.")
     ] = None,
     inputs: Annotated[
-        list[str] | None, option("--input", "FILE...", "Samples without labels.", "-i")
+        list[str] | None,
+        option("--input", "FILE...", "Samples without labels, or a dataset.", "-i"),
     ] = None,
     backends: Annotated[list[str] | None, option("--backends", "A,B", "Backends to try.")] = None,
     chips: Annotated[
@@ -43,7 +44,8 @@ def command(
     steps: Annotated[int | None, option("--steps", "N", "Run each sample this long.")] = None,
     calibration: options.Calibration = None,
     by: Annotated[
-        str, option("--by", "RULE", "The class is the output with the top count, peak or last.")
+        str,
+        option("--classify-by", "RULE", "count (the default), or peak or last voltage.", "--by"),
     ] = "count",
     plot: Annotated[
         str | None, option("--plot", "FILE", "Draw accuracy against energy, with the front.")
@@ -56,11 +58,15 @@ def command(
     ] = None,
 ) -> None:
     """Run a grid of networks, chips, parameters and samples in parallel."""
+    from neuro_hw.datasets import is_dataset
+
     libraries = [find_library(network) for network in networks]
     check_output("--out", out, (".csv",), [*networks, *(inputs or ())])
     check_output("--plot", plot, PICTURES, [])
     if dataset and inputs:
         raise InputError("Give the samples either as --dataset or as --input.")
+    if inputs and len(inputs) == 1 and is_dataset(inputs[0]):  # as compare and tune take it
+        dataset, inputs = inputs[0], None
     types = {name: kind for each in libraries for name, kind in setting_types(each).items()}
 
     def typed(name: str, text: str) -> Any:
@@ -88,7 +94,7 @@ def command(
         workers=workers,
         scheduler=scheduler,
     )
-    _show(table, out)
+    _show(table, out, any(libraries))
     if plot:
         save_figure(sweeps.plot(table), plot)
         terminal.say(f"Wrote {plot}")
@@ -104,7 +110,7 @@ def _grouped(paths: list[str] | None, sources: set[int]) -> Any:
     return {paths[at]: tuple(map(Path, paths[at : at + each])) for at in range(0, len(paths), each)}
 
 
-def _show(table: pd.DataFrame, out: str) -> None:
+def _show(table: pd.DataFrame, out: str, streams: bool) -> None:
     import pandas as pd
 
     from neuro_hw.cost.units import si
@@ -112,8 +118,10 @@ def _show(table: pd.DataFrame, out: str) -> None:
 
     summary = summarise(table)
     summary["failed"] = summary["failed"].where(summary["failed"] > 0)
+    summary["pareto"] = summary["pareto"] if summary["pareto"].any() else None
+    summary["power"] = summary["power"] if streams else None
     formats: dict[str, Any] = {
-        **dict.fromkeys(varied_columns(summary) or ["network"], str),
+        **dict.fromkeys(varied_columns(summary) or ["network"], _setting),
         "samples": int,
         "failed": int,
         "accuracy": "{:.1%}".format,
@@ -122,6 +130,7 @@ def _show(table: pd.DataFrame, out: str) -> None:
         "cores": int,
         "energy": lambda joules: si(joules, "J"),
         "latency": lambda seconds: si(seconds, "s"),
+        "power": lambda watts: si(watts, "W"),
         "pareto": lambda on_front: "*" if on_front else "",
     }
     shown = {name: form for name, form in formats.items() if summary[name].notna().any()}
@@ -132,10 +141,24 @@ def _show(table: pd.DataFrame, out: str) -> None:
             for row in summary.to_dict("records")
         ],
     )
-    errors = "".join(f" error is the {name}." for name in summary["error_name"].dropna().unique())
-    terminal.say(f"Means per sample; energy and latency are estimates.{errors}")
+    legend = ["Means per sample."]
+    legend += [f"Error is the {name}." for name in summary["error_name"].dropna().unique()]
+    if "energy" in shown:
+        legend.append("Energy and latency are estimates, with the chip at its own pace.")
+    if "power" in shown:
+        legend.append("Power is at the sensor's pace.")
+    terminal.say(" ".join(legend))
+    if noted := table["notes"].count():
+        terminal.note(
+            [f"{noted:,} row(s) have notes in {out}, on what was assumed or approximated."]
+        )
     failed = table.dropna(subset="problem").drop_duplicates("problem").head(_SHOWN_PROBLEMS)
     terminal.note(f"{row.network} on {row.backend}: {row.problem}" for row in failed.itertuples())
     if others := table.attrs["other_rows"]:
         terminal.note([f"{out} also keeps {others:,} row(s) of another grid or of changed files."])
     terminal.say(f"Wrote {out}: {len(table):,} rows, {table.attrs['resumed']:,} of them resumed")
+
+
+def _setting(value: Any) -> str:
+    """pandas turns whole numbers into floats, where a parameter does not apply to every row."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

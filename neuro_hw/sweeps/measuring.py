@@ -25,9 +25,10 @@ NUMBERS = (
     "cores",
     "energy",
     "latency",
+    "power",
     "wall_time",
 )
-TEXTS = ("error_name", "problem")
+TEXTS = ("error_name", "notes", "problem")
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +110,9 @@ def _counted(result: Result) -> Row:
         "synaptic_events": result.counts.synaptic_events,
         "wall_time": result.wall_time,
     }
+    if result.notes:
+        row["notes"] = " ".join(result.notes)
     if cost := result.cost:
         row |= {"cores": cost.cores, "energy": cost.energy, "latency": cost.latency}
+        row["power"] = cost.live_power
     return row

@@ -26,7 +26,7 @@ def summarise(table: pd.DataFrame) -> pd.DataFrame:
     point that failed on any sample is left off the front, since its means cover easier work.
     """
     groups = table.groupby(_point_columns(table), dropna=False, sort=False)
-    means = ("error", "spikes", "synaptic_events", "energy", "latency")
+    means = ("error", "spikes", "synaptic_events", "energy", "latency", "power")
     summary = groups.agg(
         samples=("sample", "size"),
         failed=("problem", "count"),
@@ -51,7 +51,8 @@ def summarise(table: pd.DataFrame) -> pd.DataFrame:
 
 def _comparable(summary: pd.DataFrame) -> list[tuple[str, pd.DataFrame, np.ndarray]]:
     """The points that have an energy, by their measure of quality, with a loss to keep low."""
-    priced = summary[summary["energy"].notna() & (summary["failed"] == 0)]
+    # With no core in use the host did the work, and 0 J would beat every real point.
+    priced = summary[(summary["energy"] > 0) & (summary["failed"] == 0)]
     classified = priced[priced["accuracy"].notna()]
     found = (
         [("accuracy", classified, -classified["accuracy"].to_numpy())] if len(classified) else []

@@ -97,6 +97,12 @@ def test_library_networks_are_scored_on_their_stimulus():
     assert (table["error"] < 20).all()
 
 
+def test_work_left_to_the_host_is_noted_and_kept_off_the_front():
+    table = sweep(relay(), [SAMPLES[0] * 0.7], labels=[0], chips="loihi1", workers=0)
+    assert table["cores"][0] == 0 and "The host runs" in table["notes"][0]
+    assert not summarise(table)["pareto"].any()
+
+
 def test_the_command_writes_a_table_and_a_plot(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     nir.write("=$net^$.nir", relay())
