@@ -86,7 +86,9 @@ def _app(chosen: str) -> typer.Typer:
     names = [chosen] if chosen in COMMANDS else [*COMMANDS, *registry.names("command")]
     for name in [chosen] if chosen in names else dict.fromkeys(names):
         try:
-            app.command(name)(_command(name))
+            function = _command(name)
+            # Without it, the list of commands cuts each summary short.
+            app.command(name, short_help=(function.__doc__ or "").partition("\n")[0])(function)
         except ImportError as error:
             # One broken plugin must not hide the other commands.
             terminal.warn(f"note: The command {name} cannot be loaded: {error}.")

@@ -90,6 +90,7 @@ def _network(job: Job, names: list[str]) -> bool:
         names or None,
         steps=job.shared.steps,
         settings=job.settings,
+        size=job.size,
         **job.options,
     )
     terminal.note([*job.notes, *comparison.notes])

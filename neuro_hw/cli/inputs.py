@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _EVENT_OPTIONS = ("time_unit", "crop", "downsample", "denoise", "drop_hot_pixels")
 _WINDOW_OPTIONS = ("start", "stop")
+# How the readers say that a file is of another kind, and not just damaged.
+_NO_EVENTS = ("holds no events", "header must name")
 # An event may cause dozens of output spikes, all of which are held until its chunk is decoded.
 _CHUNK_EVENTS = 2**14
 
@@ -98,9 +100,24 @@ class InputFiles:
             table = read_table(path, self._library.columns)
             self._notes += table.attrs["notes"]
             return table
-        if not self._library and (array := plain_array(path)) is not None:
+        size = parse_size(self._shared.size)
+        if self._library:
+            return events.EventFile(path, size, self._shared.time_unit)
+        if Path(path).is_dir():
+            raise InputError(
+                f"{path} is a folder. Give one recording; compare, sweep and tune take a dataset."
+            )
+        if (array := plain_array(path)) is not None:
             return array
-        return events.EventFile(path, parse_size(self._shared.size), self._shared.time_unit)
+        try:
+            return events.EventFile(path, size, self._shared.time_unit)
+        except InputError as error:
+            if not any(sign in str(error) for sign in _NO_EVENTS):
+                raise
+            raise InputError(
+                f"{error} If it holds a value for each step and input instead, give a .npy array "
+                "(steps, *shape), or one array of several as FILE.npz::NAME."
+            ) from error
 
     def _check_options(self) -> None:
         """An option that would have no effect is a mistake."""

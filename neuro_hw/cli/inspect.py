@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from neuro_hw import registry
 from neuro_hw.cli import options, terminal
 from neuro_hw.cli.job import Job
-from neuro_hw.errors import NeuroHWError, NotInstalledError
+from neuro_hw.errors import InputError, NeuroHWError, NotInstalledError
 
 if TYPE_CHECKING:
     from neuro_hw.frontend import Graph
@@ -34,6 +34,12 @@ def command(
     names = options.listed(backends) or registry.names("backend")
     for name in options.listed(backends):
         registry.load("backend", name)
+    taken = {key for name in names for key in registry.load("backend", name).settings}
+    if unused := sorted(job.backend_settings.keys() - taken):
+        raise InputError(
+            f"None of {', '.join(names)} takes {unused[0]}. "
+            "Leave it out, or add a backend that does."
+        )
     from neuro_hw import frontend
     from neuro_hw.frontend.reader import blaming
 
@@ -53,7 +59,7 @@ def command(
     terminal.say()
     width = max(map(len, names))
     for name in names:
-        terminal.say(f"{name:{width}}  {_verdict(program, name)}")
+        terminal.say(f"{name:{width}}  {_verdict(program, name, job.backend_settings)}")
 
 
 def _show_nodes(graph: Graph, operations: Mapping[str, Operation]) -> None:
@@ -101,11 +107,13 @@ def _time_step(
     return trial, f"only as a trial: {reason}. Run it with the --dt that it was trained with"
 
 
-def _verdict(program: Program, backend: str) -> str:
+def _verdict(program: Program, backend: str, settings: Mapping[str, Any]) -> str:
     from neuro_hw.model import compile
 
+    taken = registry.load("backend", backend).settings
+    own = {key: value for key, value in settings.items() if key in taken}
     try:
-        with compile(program, backend) as model:
+        with compile(program, backend, **own) as model:
             engine, chip = model.engine, model.chip
             facts = ["yes", "exactly" if engine.exact else "approximately"]
             if chip and engine.cores is not None:

@@ -12,8 +12,8 @@ def command(
     shared: options.Shared,
     network: options.Network,
     backend: Annotated[
-        str, option("--backend", "NAME", "Where to run it; native by default.", "-b")
-    ] = "native",
+        str | None, option("--backend", "NAME", "Where to run it; native by default.", "-b")
+    ] = None,
     out: Annotated[
         str | None, option("--out", "FILE", "Write .csv, .npy, .npz, or the result as .h5.", "-o")
     ] = None,
@@ -26,7 +26,7 @@ def command(
     """Run a network on one backend, and write its output.
 
     Without --input, a library network runs its built-in stimulus. NETWORK may also be cores that
-    are already compiled (.json), for a backend that reads them.
+    are already compiled (.json), which go to the backend that reads them.
     """
     progress.report(f"Preparing {network}")
     from neuro_hw.cli import running

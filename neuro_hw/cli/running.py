@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -68,18 +68,19 @@ class _Collector:
 def run(
     network: str,
     shared: Shared,
-    backend: str,
+    backend: str | None,
     out: str | None,
     plot: str | None,
     calibration: list[str] | None,
 ) -> None:
     job = Job(network, shared)
-    found = registry.backend(backend)
     if network.lower().endswith((".json", ".json.gz")):
         if shared != Shared() or plot or calibration:
             raise InputError(f"{network} holds its own input. Give only --backend and --out.")
         _run_compiled(network, backend, out)
         return
+    backend = backend or "native"
+    found = registry.backend(backend)
     if plot and not job.library:
         raise InputError("--plot draws the answer of a library network. Leave it out for a file.")
     if calibration and found.chip is None:
@@ -100,8 +101,9 @@ def run(
             keep_results=suffix in (*_RESULT_FILES, *_ARRAY_FILES) and not rows_as_array,
             keep_tables=rows_as_array or plot is not None or not shared.input,
         )
+        draw = None
         if job.library:
-            remarks = _run_library(job, backend, collector, plot)
+            remarks, draw = _run_library(job, backend, collector, plot)
         else:
             with compile(network, backend, calibration=samples, **job.options) as model:
                 _run_model(job, model, collector, suffix)
@@ -110,9 +112,13 @@ def run(
             progress.report(f"Writing {out}")
             _save(collector, draft, suffix, rows_as_array)
     terminal.note([*job.notes, *collector.results[-1].notes])
-    _summarise(network, collector)
-    for line in (*remarks, *(f"Wrote {path}" for path in (out, plot) if path)):
+    _summarise(job, collector)
+    for line in (*remarks, *([f"Wrote {out}"] if out else [])):
         terminal.say(line)
+    if draw:  # last, so that a picture that cannot be made does not cost the output
+        progress.report(f"Drawing {plot}")
+        draw()
+        terminal.say(f"Wrote {plot}")
     if not out and not plot:
         terminal.say("Nothing was saved. To keep the output, add --out FILE.csv.")
 
@@ -126,12 +132,11 @@ def _show_progress(job: Job, what: str, done: float, total: float | None) -> Non
     terminal.show_progress(what, done, total)
 
 
-def _run_compiled(path: str, backend: str, out: str | None) -> None:
+def _run_compiled(path: str, backend: str | None, out: str | None) -> None:
+    able = [name for name in registry.names("backend") if registry.load("backend", name).run_file]
+    backend = backend or able[0]
     run_file = registry.backend(backend).run_file
     if run_file is None:
-        able = [
-            name for name in registry.names("backend") if registry.load("backend", name).run_file
-        ]
         raise InputError(
             f"{backend} cannot run compiled cores. Give --backend {' or '.join(able)}."
         )
@@ -145,11 +150,15 @@ def _run_compiled(path: str, backend: str, out: str | None) -> None:
         terminal.say(f"Wrote {out}")
 
 
-def _run_library(job: Job, backend: str, collector: _Collector, plot: str | None) -> list[str]:
+def _run_library(
+    job: Job, backend: str, collector: _Collector, plot: str | None
+) -> tuple[list[str], Callable[[], object] | None]:
+    """Returns lines for the summary, and a function that draws `plot`."""
     from neuro_hw.pipeline import Pipeline
 
     assert job.library
     remarks = []
+    animated = plot is not None and plot.lower().endswith(".gif")
     with Pipeline(
         job.library, backend, size=job.size, settings=job.settings, **job.options
     ) as pipeline:
@@ -166,25 +175,23 @@ def _run_library(job: Job, backend: str, collector: _Collector, plot: str | None
         for answer in pipeline.chunks(
             *recordings, record=job.shared.probes, steps=job.shared.steps
         ):
+            if animated and not hasattr(pipeline.circuit, "animate"):
+                raise InputError(f"{job.network} has no animation. Give --plot a .png file.")
             table = answer.table
             collector.add(answer.result, table if scale == 1 else _in_unit(table, scale))
         circuit = pipeline.circuit
     remarks.append(f"Answers: {collector.rows:,} rows")
     if truth is None and not plot:
-        return remarks
+        return remarks, None
     table = collector.table() if scale == 1 else _in_unit(collector.table(), 1 / scale)
     if truth is not None:
         score = circuit.score(table, truth)
         remarks.append(f"Score: {score.name} {score.value:.3g} {score.unit}")
-    if plot:
-        progress.report(f"Drawing {plot}")
-        if not plot.lower().endswith(".gif"):
-            save_figure(circuit.plot(table, truth), plot)
-        elif hasattr(circuit, "animate"):
-            circuit.animate(table, plot)
-        else:
-            raise InputError(f"{job.network} has no animation. Give --plot a .png file.")
-    return remarks
+    if not plot:
+        return remarks, None
+    if animated and hasattr(circuit, "animate"):
+        return remarks, partial(circuit.animate, table, plot)
+    return remarks, lambda: save_figure(circuit.plot(table, truth), plot)
 
 
 def _in_unit(table: pd.DataFrame, seconds: float) -> pd.DataFrame:
@@ -241,11 +248,11 @@ def _save(collector: _Collector, draft: Path, suffix: str, rows_as_array: bool) 
         save_arrays(draft, {name: result[name].dense() for name in result}, suffix)
 
 
-def _summarise(network: str, collector: _Collector) -> None:
+def _summarise(job: Job, collector: _Collector) -> None:
     last = collector.results[-1]
     steps, counts = last.first_step + last.steps, last.counts
     terminal.say(
-        f"{network} on {last.backend}: {steps:,} steps of {si(last.step_time, 's')}, "
+        f"{job.network} on {last.backend}: {steps:,} steps of {si(last.step_time, 's')}, "
         f"run in {si(collector.wall_time, 's')}"
     )
     terminal.say(f"Network: {counts.spikes:,} spikes, {counts.synaptic_events:,} synaptic events")
@@ -255,5 +262,10 @@ def _summarise(network: str, collector: _Collector) -> None:
     if cost := last.cost:
         terminal.say(
             f"Estimated for the whole run on {cost.chip.name}: {si(cost.energy, 'J')} in "
-            f"{si(cost.latency, 's')}, on {cost.cores:,} core(s)"
+            f"{si(cost.latency, 's')} at the chip's own pace, on {cost.cores:,} core(s)"
         )
+        if job.library:
+            terminal.say(
+                f"At the sensor's pace: {si(cost.live_power, 'J')} a second, with a latency of "
+                f"{si(cost.live_latency, 's')}" + ("" if cost.keeps_up else "; it cannot keep up")
+            )

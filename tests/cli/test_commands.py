@@ -12,6 +12,7 @@ import neuro_hw as nh
 from neuro_hw import events, registry
 from neuro_hw.cli.job import Job
 from neuro_hw.cli.options import Shared
+from neuro_hw.cost.units import si
 
 SAMPLE = labelled_samples(1)[0][0]
 
@@ -160,3 +161,39 @@ def test_names_from_a_file_stay_text(cli):
 def test_run_says_when_it_saves_nothing(cli):
     assert "--out" in cli("run flow --steps 5").out
     assert "--out" not in cli("run flow --steps 5 --out flow.csv").out
+
+
+def test_a_library_network_is_also_priced_at_the_sensors_pace(cli):
+    power = nh.compare("flow", backends="loihi").reference.power.mean
+    assert f"sensor's pace: {si(power, 'J')} a second" in cli("run flow -b loihi").out
+
+
+def test_a_picture_that_fails_does_not_cost_the_output(cli):
+    Path("flow.png").mkdir()
+    cli("run flow --out flow.csv --plot flow.png", status=2)
+    assert len(pd.read_csv("flow.csv")) > 100
+
+
+def test_inspect_tries_a_backend_with_its_settings(cli, files):
+    assert "no: weight_bits is 4" in cli("inspect net.nir --backends loihi --set weight_bits=4").out
+    refusal = cli("inspect net.nir --backends native --set weight_bits=8", status=2).err
+    assert "takes weight_bits" in refusal
+
+
+def test_conform_builds_for_the_size_it_is_given(cli):
+    assert "[2, 16, 16]" in cli("conform flow --size 16x16 --backends loihi", status=2).err
+
+
+def test_a_raster_in_a_table_is_told_its_format(cli, files):
+    np.savetxt("raster.csv", np.zeros((5, 7)), delimiter=",")
+    np.savez("several.npz", x=SAMPLE, y=np.arange(3))
+    for name in ("raster.csv", "several.npz"):
+        assert "(steps, *shape)" in cli(f"run net.nir -i {name}", status=2).err
+
+
+def test_sweep_takes_a_dataset_as_compare_does(cli, files):
+    Path("labels.csv").write_text("file,label\nin.npy,0\n")
+    grid = "--chips loihi1,truenorth --vary weight_bits=8,15 --workers 0"
+    lines = cli(f"sweep net.nir -i . --classify-by count {grid} -o s.csv").out.splitlines()
+    assert "accuracy" in lines[0]
+    assert [line.split()[2] for line in lines[1:4]] == ["8", "15", "-"]
