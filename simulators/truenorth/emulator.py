@@ -14,6 +14,7 @@ from neuro_hw.cost.usage import Usage
 from neuro_hw.errors import InputError
 from neuro_hw.model import cpu_count
 from neuro_hw.signals import Spikes
+from neuro_hw.simulators.truenorth.lanes import LANES
 from neuro_hw.simulators.truenorth.tables import copy_of, lay_out
 from neuro_hw.simulators.truenorth.tick import BATCH, RING, Scratch, State, run_ticks
 from neuro_hw.targets.truenorth.image import (
@@ -191,6 +192,13 @@ class Run:
     def peaks(self, neurons: np.ndarray) -> np.ndarray:
         """The potentials of the last tick before the thresholds acted, if the run keeps them."""
         return self._state.peak[self._emulator.slots[neurons]]
+
+    def clipped(self, neurons: np.ndarray) -> bool:
+        """Whether any of these potentials has been held at an end of its 20 bits."""
+        if not self._state.clipped.any():
+            return False
+        word, lane = np.divmod(self._emulator.slots[neurons], LANES)
+        return bool((self._state.clipped[word] >> lane & 1).any())
 
     def spike_counts(self, neurons: np.ndarray) -> np.ndarray:
         return self._state.senders["spikes"][self._emulator.slots[neurons]].astype(np.int64)

@@ -114,6 +114,14 @@ class _CoreSession(Session):
     def activity(self, population: str) -> np.ndarray:
         return self._run.spike_counts(self._compiled.homes[population])
 
+    def notes(self) -> list[str]:
+        return [
+            f"{name!r} ran out of TrueNorth's 20 bits of potential, so from there on its spikes "
+            "may differ. Use shorter runs, or weights on a coarser grid."
+            for name, neurons in self._compiled.homes.items()
+            if self._run.clipped(neurons)
+        ]
+
     def usage(self) -> Usage:
         return self._run.usage()
 

@@ -87,6 +87,9 @@ class _ReadoutSession(Session):
         session = self._host if population in self._engine.hosted else self._chip
         return session.activity(population)
 
+    def notes(self) -> Sequence[str]:
+        return self._chip.notes()
+
     def usage(self) -> Usage | None:
         return self._chip.usage()
 

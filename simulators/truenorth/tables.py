@@ -89,6 +89,7 @@ def lay_out(image: Image, slots: np.ndarray, first_pin: Mapping[str, int]) -> tu
         pending=np.zeros((RING, count, WORDS), np.int64),
         due=np.repeat(np.arange(RING)[:, None] == 0, count, axis=1),
         awake=np.ones(count * WORDS, bool),
+        clipped=np.zeros(count * WORDS, np.int64),
         axons=axons,
         senders=senders,
     )

@@ -78,6 +78,7 @@ class State(NamedTuple):
     pending: np.ndarray  # (RING, cores, WORDS): a bit for each axon, so that spikes merge
     due: np.ndarray  # (RING, cores): whether the core has anything to do
     awake: np.ndarray  # by word
+    clipped: np.ndarray  # by word: the neurons whose potential ever left its 20 bits
     axons: np.ndarray  # by slot: the spikes so far * TYPES + the axon's type
     senders: np.ndarray  # of SENDER, by slot
 
@@ -234,7 +235,11 @@ def _update_words(
             high = load(tables.wide, tables.settings[word, THRESHOLD])
             low = load(tables.wide, tables.settings[word, FLOOR])
             clamped, reverses = tables.modes[word, CLAMPED], tables.modes[word, REVERSED]
-            level = clip(_leaked(level, leak, reverses), fill(MIN_POTENTIAL), fill(MAX_POTENTIAL))
+            unbounded = _leaked(level, leak, reverses)
+            level = clip(unbounded, fill(MIN_POTENTIAL), fill(MAX_POTENTIAL))
+            clipped = differ(level, unbounded)
+            if clipped:  # rare, so the record stays out of the cache
+                state.clipped[word] |= clipped
             if len(state.peak):
                 store(state.peak, slot, level)
             under = below(level, low)

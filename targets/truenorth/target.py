@@ -119,4 +119,6 @@ def carry(program: Program, options: Options) -> Carried:
     return Carried(populations, weights, leaks)
 
 
-TARGET = Target(chip="truenorth", export=export, carry=carry)
+TARGET = Target(
+    chip="truenorth", export=export, optional_files=(RANC_CORES, RANC_CONFIGURATION), carry=carry
+)

@@ -4,6 +4,7 @@ import pytest
 from integer_networks import chain, graph, integrate_and_fire, leaky, random_network
 
 import neuro_hw as nh
+from neuro_hw.cli import main
 from neuro_hw.conformance.suite import run_suite
 from neuro_hw.cost.chip import load_chip, parse_chip
 
@@ -178,3 +179,25 @@ def test_flow_at_sensor_size(data, compact):
     assert chip.run(events).table.equals(cpu.run(events).table)
     assert chip.model.engine.compiled.slot_use >= 0.5
     assert not compact or chip.model.engine.cores <= 4096
+
+
+@pytest.mark.parametrize(("weight", "reset"), [(-255, "value"), (255, "subtract")])
+@pytest.mark.parametrize("readout", [False, True])
+def test_a_potential_that_leaves_its_20_bits_is_noted(weight, reset, readout):
+    weights = nir.Linear(np.array([[weight, 1.0]]))
+    network = chain(2, weights, integrate_and_fire(1, 1), reset=reset)
+    if readout:
+        network.nodes["total"] = nir.I(np.ones(1))
+        network.edges[-1:] = [("n1", "total"), ("total", "output")]
+    with nh.compile(network, "truenorth") as model:
+        long, short = (model.run(np.ones((steps, 2))).notes for steps in (2100, 2000))
+    assert short == tuple(model.notes)
+    assert "'n1' ran out of TrueNorth's 20 bits" in long[-1]
+
+
+def test_ranc_files_of_an_earlier_network_are_removed(tmp_path):
+    for neuron, kept in (integrate_and_fire(1, 1), True), (leaky(1, 1, tau=10), False):
+        nir.write(tmp_path / "net.nir", chain(1, nir.Linear(np.ones((1, 1))), neuron))
+        words = ["compile", tmp_path / "net.nir", "--target", "truenorth", "--out", tmp_path]
+        assert main(list(map(str, words))) == 0
+        assert {(tmp_path / name).exists() for name in ("input.json", "config.json")} == {kept}
