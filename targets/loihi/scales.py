@@ -19,7 +19,7 @@ from neuro_hw.targets.loihi.image import (
     VTH_MAX,
     WEIGHT_EXP_MAX,
 )
-from neuro_hw.targets.loihi.lattice import FLOAT_NOISE, Lattice, find_lattice
+from neuro_hw.targets.loihi.lattice import FILE_NOISE, FLOAT_NOISE, Lattice, find_lattice
 from neuro_hw.targets.loihi.ranges import LONG_HORIZON, Swing, drive, likely_swing, worst_swing
 from neuro_hw.targets.loihi.rows import scale_rows
 from neuro_hw.weights import Conv
@@ -69,7 +69,8 @@ def choose_scale(
     # Chip integers keep their scale, unless the chip's residue would spoil a memoryless neuron.
     if program.metadata.get("loihi_integers") and not (whole and not retention.all()):
         gain, offset = np.full((1,) * len(population.shape), float(UNIT)), _offset(population)
-        return Scale(gain, offset, _vth(population, gain, offset), quantum=int(whole))
+        exact = whole and _still_integers(program, population)
+        return Scale(gain, offset, _vth(population, gain, offset), quantum=int(exact))
     up, down = drive(program, population)
     if whole:
         own = _own_unit(population)
@@ -77,6 +78,16 @@ def choose_scale(
             if scale := _exact_scale(program, population, precision, unit, up, down, seen):
                 return scale
     return _widest_scale(program, population, precision, up, down, seen)
+
+
+def _still_integers(program: Program, population: Population) -> bool:
+    """A network keeps its metadata when it is trained or edited, but not its whole numbers."""
+    gain = population.voltage_gain * population.current_gain
+    values = _weights_in(program, population, np.ones_like(gain))
+    values += [UNIT * population.drift, *(UNIT * gain * each.values for each in population.biases)]
+    if population.threshold is not None:
+        values += [population.threshold, population.reset_value]
+    return all(np.allclose(each, np.round(each), FILE_NOISE, 0) for each in values)
 
 
 def _own_unit(population: Population) -> np.ndarray:

@@ -166,3 +166,13 @@ def test_chip_integers_come_back_bit_for_bit():
     total = sum(each.weights.values << each.weight_exp for each in compiled.image.blocks)
     np.testing.assert_array_equal(total, weights)
     assert compiled.lags == {"a": 0}
+
+
+@pytest.mark.parametrize(
+    ("weight", "threshold", "exact"), [(3, 8, True), (2.6, 8, False), (3, 5.5, False)]
+)
+def test_chip_integers_that_were_trained_on_are_not_called_exact(weight, threshold, exact):
+    layers, edges = [neurons("a", 1, threshold)], [edge("in", "a", np.array([[weight]]), 1)]
+    compiled = compile_loihi(network(1, layers, edges, loihi_integers=True), Options())
+    assert compiled.exact == exact
+    assert any("is rounded" in note for note in compiled.notes) != exact
