@@ -16,7 +16,7 @@ from neuro_hw.errors import InputError
 from neuro_hw.events import Events
 from neuro_hw.frontend.nodes import same_layout
 from neuro_hw.program import Input
-from neuro_hw.signals import Signal, Spikes, Trace, join
+from neuro_hw.signals import PackedSpikes, Signal, Spikes, Trace, join
 
 Chunk = dict[str, Events | Signal]
 
@@ -48,7 +48,13 @@ def _checked(value: Any, port: Input, keep_real: bool) -> Events | Signal:
     if isinstance(value, Events):
         _check_sensor(value, port)
         return value
-    signal = value if isinstance(value, Spikes | Trace) else _from_array(value, port, keep_real)
+    signal: Signal
+    if isinstance(value, Spikes):
+        signal = _in_order(value, port)
+    elif isinstance(value, Trace):  # copied, since its owner may fill the same array again
+        signal = _real(_numbers(value.values, port), port)
+    else:
+        signal = _from_array(_numbers(value, port), port, keep_real)
     if signal.shape == port.shape:
         return signal
     if not same_layout(signal.shape, port.shape):
@@ -59,7 +65,33 @@ def _checked(value: Any, port: Input, keep_real: bool) -> Events | Signal:
     return signal.reshape(port.shape)
 
 
-def _from_array(value: Any, port: Input, keep_real: bool) -> Signal:
+def _in_order(spikes: Spikes, port: Input) -> Spikes:
+    """The kernels check no bounds and rely on the order, but anyone can build Spikes."""
+    if isinstance(spikes, PackedSpikes):  # only a backend makes these
+        return spikes
+    step, index = np.asarray(spikes.step), np.asarray(spikes.index)
+    paired = step.shape == index.shape == (step.size,)
+    if paired and not step.size:
+        return Spikes.silent(spikes.shape, spikes.steps)
+    if not paired or step.dtype.kind not in "iu" or index.dtype.kind not in "iu":
+        raise InputError(
+            f"Input {port.name!r} got Spikes whose step and index do not pair up. "
+            "Give two flat arrays of whole numbers, of one length."
+        )
+    step, index = step.astype(np.int64, copy=False), index.astype(np.int64, copy=False)
+    for name, values, count in ("step", step, spikes.steps), ("index", index, spikes.size):
+        if values.view(np.uint64).max() >= count:  # read without its sign, -1 is too large too
+            raise InputError(
+                f"Input {port.name!r} got Spikes whose {name} runs from {values.min()} to "
+                f"{values.max()}. Keep it within 0 to {count - 1}."
+            )
+    checked = Spikes(tuple(spikes.shape), spikes.steps, step, index)
+    keys = checked.keys
+    rising = (keys[1:] > keys[:-1]).all()
+    return checked if rising else Spikes.of(spikes.shape, spikes.steps, step, index)
+
+
+def _numbers(value: Any, port: Input) -> np.ndarray:
     if hasattr(value, "detach"):
         tensor = value.detach().cpu()
         value = (tensor.double() if tensor.is_floating_point() else tensor).numpy()
@@ -72,12 +104,20 @@ def _from_array(value: Any, port: Input, keep_real: bool) -> Signal:
             f"Input {port.name!r} got a {type(value).__name__} that is not a signal. "
             "Give Events, or an array of numbers with time as its first axis."
         )
+    return array
+
+
+def _from_array(array: np.ndarray, port: Input, keep_real: bool) -> Signal:
     if array.dtype == bool:
         return Spikes.from_dense(array)
     if not keep_real:
         fired = array == 1
         if np.count_nonzero(fired) == np.count_nonzero(array != 0):
             return Spikes.from_dense(fired)
+    return _real(array, port)
+
+
+def _real(array: np.ndarray, port: Input) -> Trace:
     if not np.isfinite(array).all():
         raise InputError(f"Input {port.name!r} holds NaN or infinity. Replace those values.")
     limits.check_array(array.size * 8, f"Input {port.name!r}", "Feed it to a stream in chunks.")
@@ -90,7 +130,9 @@ def _check_sensor(events: Events, port: Input) -> None:
         fits = events.width <= width and events.height <= height
         if fits or not len(events) or (events.x.max() < width and events.y.max() < height):
             return
-    elif port.shape == (2 * events.height * events.width,):
+    elif len(port.shape) == 1 and (
+        port.size == 2 * events.height * events.width or not len(events)
+    ):
         return
     raise InputError(
         f"Events from a {events.width}×{events.height} sensor need an Input of shape "
@@ -128,6 +170,7 @@ class Feeder:
     def offer(self, chunk: Chunk) -> None:
         """An input that the chunk leaves out is silent for the chunk's length."""
         for name, value in chunk.items():
+            self._check_kind(name, value)
             if isinstance(value, Events):
                 self._check_order(name, value)
         self._offered = list(chunk)
@@ -137,6 +180,15 @@ class Feeder:
             else:
                 held = self._signals.get(name)
                 self._signals[name] = join([held, value]) if held else value
+
+    def _check_kind(self, name: str, value: Events | Signal) -> None:
+        """Events lie on their own clock, so an array beside them has no certain place."""
+        held = name in self._signals and self._signals[name].steps
+        if held if isinstance(value, Events) else name in self._events:
+            raise InputError(
+                f"Input {name!r} got both events and arrays. Keep to one kind in a stream, and "
+                "use feed(steps=n) for silence."
+            )
 
     def _check_order(self, name: str, events: Events) -> None:
         if len(events):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -80,6 +81,11 @@ class Result:
         """One result from the successive chunks of a stream."""
         if not chunks:
             raise InputError("There are no chunks to join. Give the results of feed and flush.")
+        if any(a.first_step + a.steps != b.first_step for a, b in pairwise(chunks)):
+            raise InputError(
+                "These results do not follow one another in one stream. Give the results of feed "
+                "and flush in order, with none left out."
+            )
         return replace(
             chunks[-1],
             signals={name: join([chunk[name] for chunk in chunks]) for name in chunks[-1]},

@@ -125,3 +125,51 @@ def test_several_arrays():
         for given, message in ((RASTER, "Give a dict"), ({"a": RASTER, "b": RASTER[1:]}, "length")):
             with pytest.raises(nh.InputError, match=message):
                 model.run(given)
+
+
+def test_spikes_built_by_hand_may_come_in_any_order(model):
+    given = nh.Spikes((3,), 5, [3, 1, 0, 1], [0, 1, 2, 1])
+    assert model.run(given)["output"] == nh.Spikes.of((3,), 5, [0, 1, 3], [2, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("step", "index"), [([5], [0]), ([-1], [0]), ([0], [3]), ([0.5], [0]), ([0, 1], [0])]
+)
+def test_spikes_that_have_no_place_in_the_signal_are_refused(model, step, index):
+    with pytest.raises(nh.InputError, match="got Spikes whose"):
+        model.run(nh.Spikes((3,), 5, np.array(step), np.array(index)))
+
+
+def test_a_trace_is_checked_and_copied_as_an_array_is(model):
+    buffer = np.full((4, 3), 0.75)
+    wanted = model.run(buffer, "input")
+    with model.stream("input") as stream:
+        first = stream.feed(nh.Trace(buffer), steps=2)
+        buffer[:] = np.nan
+        assert nh.Result.join([first, stream.flush()]).signals == wanted.signals
+    with pytest.raises(nh.InputError, match="NaN"):
+        model.run(nh.Trace(buffer))
+
+
+def test_a_stream_refuses_an_array_that_waiting_events_would_hide():
+    with (
+        nh.compile(chain(12, cell=gate(12)), dt=1, step_time=1e-3) as model,
+        model.stream() as stream,
+    ):
+        stream.feed(events(0, 1000))
+        with pytest.raises(nh.InputError, match="both events and arrays"):
+            stream.feed(np.ones((3, 12)))
+
+
+def test_an_empty_structured_array_fits_a_flat_input():
+    nothing = np.zeros(0, [(name, int) for name in "txyp"])
+    with nh.compile(chain(12, cell=gate(12)), dt=1, step_time=1e-3) as model:
+        assert model.run(nothing, steps=3)["output"] == nh.Spikes.silent((12,), 3)
+
+
+def test_only_successive_chunks_of_one_stream_can_be_joined(model):
+    with model.stream() as stream:
+        first, _, last = stream.feed(RASTER), stream.feed(RASTER), stream.flush()
+    for results in [first, last], model.run_batch([RASTER, RASTER]):
+        with pytest.raises(nh.InputError, match="do not follow one another"):
+            nh.Result.join(results)
