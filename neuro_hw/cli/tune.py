@@ -67,8 +67,8 @@ def command(
     if len(shared.input or ()) != 1:
         raise InputError("Give --input one folder, with a file for each sample.")
     check_output("--out", out, (".nir",), [network])
-    if checkpoint and Path(checkpoint).resolve() == Path(out).resolve():
-        raise InputError("--checkpoint and --out are the same file. Give each its own.")
+    if checkpoint and Path(checkpoint).resolve() in (Path(out).resolve(), Path(network).resolve()):
+        raise InputError("--checkpoint is the network or --out. Give it a file of its own.")
 
     from neuro_hw.training.convert import require_torch
     from neuro_hw.training.tuning import read_samples, tune

@@ -12,8 +12,9 @@ import numpy as np
 from neuro_hw import progress
 from neuro_hw.datasets import LABELS_FILE, Classifier, Dataset, read_dataset
 from neuro_hw.errors import InputError
-from neuro_hw.events import read_input
+from neuro_hw.events import Events, read_input
 from neuro_hw.frontend import Source, load
+from neuro_hw.inputs import by_name
 from neuro_hw.model import Model, compile
 from neuro_hw.program import Program
 from neuro_hw.training.convert import check_number, from_torch, require_torch, to_torch
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from neuro_hw.files import PathLike
 
 PRUNE = 0.25  # of a projection's RMS, with an energy term: smaller weights are removed
+MOST_REPAIRS = 5  # notes on the samples, of which each in a large dataset may have its own
 
 
 def tune(
@@ -107,8 +109,9 @@ def tune(
     classifier = None
     if output or len(program.outputs) == 1 or any(isinstance(e, Dataset) for e in groups):
         classifier = Classifier.of(program, classify_by, output)
+    repairs: dict[str, str] = {}
     with compile(program, step_time=step_time) as model:
-        train, *rest = (_prepared(model, each, classifier, steps) for each in groups)
+        train, *rest = (_prepared(model, each, classifier, steps, repairs) for each in groups)
     if isinstance(held_out, int | float):
         train, *rest = _split(train, held_out, seed)
     (test,) = rest
@@ -131,6 +134,9 @@ def tune(
             "The tuned network does worse on the held-out samples than the one given. Keep that "
             "one, or try more samples or a lower learning rate."
         )
+    notes += list(repairs.values())[:MOST_REPAIRS]
+    if len(repairs) > MOST_REPAIRS:
+        notes.append(f"{len(repairs) - MOST_REPAIRS} more notes on the samples are left out.")
     reference = measure(program, "native", test, classifier)
     return Tuned(
         graph, backend, reference, before, after, len(test), tuple(losses), (*notes, *program.notes)
@@ -159,8 +165,13 @@ def _opened(samples: Any) -> Dataset | Sequence[Any]:
 
 
 def _prepared(
-    model: Model, given: Dataset | Sequence[Any], classifier: Classifier | None, steps: int | None
+    model: Model,
+    given: Dataset | Sequence[Any],
+    classifier: Classifier | None,
+    steps: int | None,
+    repairs: dict[str, str],
 ) -> list[Sample]:
+    """`repairs` gains each note on the samples, worded for the first one that has it."""
     labelled = isinstance(given, Dataset)
     if isinstance(given, Dataset) and classifier:
         given.check_classes(classifier.classes)
@@ -170,9 +181,13 @@ def _prepared(
         progress.report("Reading samples", number, len(given))
         name = given.names[number] if isinstance(given, Dataset) else f"sample {number}"
         try:
-            inputs = model.signals(each, steps)
+            chunk = by_name(each, model.program.inputs)
+            inputs = model.signals(chunk, steps)
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
+        for events in (value for value in chunk.values() if isinstance(value, Events)):
+            repairs |= {note: note for note in model.event_notes}
+            repairs |= {note: f"{name}: {note}" for note in events.notes if note not in repairs}
         if not any(signal.steps for signal in inputs.values()):
             raise InputError(f"{name} is empty. Remove it, or give the number of steps.")
         result = model.run(inputs, record)

@@ -142,3 +142,12 @@ def test_without_torch_the_error_gives_the_install_command(small, monkeypatch):
 def test_the_package_imports_without_torch():
     code = "import sys, neuro_hw.training; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_what_was_assumed_about_events_is_noted():
+    neurons = nir.IF(r=np.ones(2), v_threshold=np.ones(2))
+    graph = nir.NIRGraph.from_list(nir.Linear(np.eye(2) * 0.6), neurons)
+    backward = np.array([(4000, 0, 0, 1), (0, 0, 0, 0)], [(name, int) for name in "txyp"])
+    notes = "\n".join(tune(graph, [backward] * 3, None, dt=1, epochs=1).notes)
+    assert "each step took 1 ms" in notes
+    assert notes.count("out of time order") == 1
