@@ -7,6 +7,7 @@ understands each cell or names the line that it cannot.
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import math
@@ -23,6 +24,7 @@ import pandas as pd
 
 from neuro_hw.errors import InputError
 from neuro_hw.events.recording import COLUMN_NAMES
+from neuro_hw.events.source import UNIT_US
 from neuro_hw.files import PathLike
 
 HEAD_LINES = 500  # the header must be among these
@@ -39,6 +41,7 @@ UNITS = {
     "km/h": 1 / 3.6,
     "min": 60.0,
 }
+_UNIX_NS = 1e17  # from here up, a time can only be Unix time in nanoseconds, as ROS writes it
 _UNIT_SPELLINGS = {
     "°": "deg",
     "[µμ]": "u",
@@ -73,14 +76,17 @@ def read_table(
     columns: Sequence[str],
     optional: Sequence[str] = (),
     text: Sequence[str] = (),
+    time_unit: str | None = None,
 ) -> pd.DataFrame:
     """A table that has `columns`, under lower-case names.
 
     Columns named in `text` stay strings, and the others must hold finite numbers. A column that
     was not asked for is kept if it has any, with NaN in its other cells. Where the header gives a
     unit, values are converted to seconds, metres and radians; `attrs["scales"]` has the factors,
-    and `attrs["notes"]` says so.
+    and `attrs["notes"]` says so. `time_unit` is the unit of `t` where the header gives none.
     """
+    if time_unit is not None and time_unit not in UNIT_US:
+        raise InputError(f"Unknown time unit {time_unit!r}. Choose from: {', '.join(UNIT_US)}.")
     layout = find_layout(path, head(path), {name: spellings(name) for name in columns})
     strict = [name for name in (*columns, *optional) if name in layout.positions]
     blocks = list(read_blocks(path, layout, strict, text))
@@ -92,6 +98,9 @@ def read_table(
         unit = layout.units.get(name, "")
         if name in text:
             continue
+        if name == "t" and name in strict:
+            unit, remarks = _time_unit(table[name].to_numpy(), unit, time_unit)
+            notes += [f"{Path(path).name}: {remark}" for remark in remarks]
         if name not in strict and not (unit in UNITS and np.isfinite(table[name]).any()):
             del table[name]
         elif unit not in UNITS:
@@ -105,15 +114,41 @@ def read_table(
     return table
 
 
+def _time_unit(t: np.ndarray, stated: str, given: str | None) -> tuple[str, list[str]]:
+    """The unit to read t in, and what the user should know about it."""
+    if stated:
+        overruled = given not in (None, stated)
+        return stated, [f"The file states t in {stated}, so that unit was used."] * overruled
+    if given:
+        return given, []
+    if t[0] >= _UNIX_NS:
+        return "ns", []
+    if len(t) > 1 and (gap := np.median(np.diff(t))) > 1:
+        return "", [
+            f"t was read in seconds, which puts its rows {gap:g} s apart. If it is in another "
+            "unit, name that in the header, as in t [ms]."
+        ]
+    return "", []
+
+
 def spellings(name: str) -> tuple[str, ...]:
     return COLUMN_NAMES["t"] if name == "t" else (name,)
+
+
+def _encoding(start: bytes) -> str:
+    """Excel on Windows saves CSV in its own code page, which matters for ° and µ in a header."""
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return "utf-8-sig" if start.startswith(codecs.BOM_UTF8) else "cp1252"
+    return "utf-8-sig"
 
 
 @contextmanager
 def _opened(path: PathLike) -> Iterator[TextIO]:
     try:
-        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-            yield file
+        with Path(path).open("rb") as raw:
+            yield io.TextIOWrapper(raw, _encoding(raw.peek()), errors="replace")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
     from neuro_hw.library import LibraryNetwork, Recording
 
-_EVENT_OPTIONS = ("time_unit", "crop", "downsample", "denoise", "drop_hot_pixels")
-_WINDOW_OPTIONS = ("start", "stop")
+_EVENT_OPTIONS = ("crop", "downsample", "denoise", "drop_hot_pixels")
+_TIME_OPTIONS = ("time_unit", "start", "stop")
 # How the readers say that a file is of another kind, and not just damaged.
 _NO_EVENTS = ("holds no events", "header must name")
 # An event may cause dozens of output spikes, all of which are held until its chunk is decoded.
@@ -97,7 +97,7 @@ class InputFiles:
         if self._library and self._library.columns:
             from neuro_hw.tables import read_table
 
-            table = read_table(path, self._library.columns)
+            table = read_table(path, self._library.columns, time_unit=self._shared.time_unit)
             self._notes += table.attrs["notes"]
             return table
         size = parse_size(self._shared.size)
@@ -122,7 +122,7 @@ class InputFiles:
     def _check_options(self) -> None:
         """An option that would have no effect is a mistake."""
         timed = any(not isinstance(each, np.ndarray) for each in self._opened)
-        idle = (() if self._event_files else _EVENT_OPTIONS) + (() if timed else _WINDOW_OPTIONS)
+        idle = (() if self._event_files else _EVENT_OPTIONS) + (() if timed else _TIME_OPTIONS)
         for name in idle:
             if getattr(self._shared, name) != getattr(Shared, name):
                 flag = "--" + name.replace("_", "-")

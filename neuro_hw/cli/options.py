@@ -56,7 +56,7 @@ class Shared:
     set: Settings = None
     size: Size = None
     time_unit: Annotated[
-        str | None, option("--time-unit", "UNIT", "s, ms, us or ns, if the events do not say.")
+        str | None, option("--time-unit", "UNIT", "s, ms, us or ns, if the input does not say.")
     ] = None
     start: Annotated[
         float | None, option("--start", "SECONDS", "Skip this long after the input's first time.")

@@ -195,6 +195,9 @@ def _run_library(
 
 
 def _in_unit(table: pd.DataFrame, seconds: float) -> pd.DataFrame:
+    if seconds <= 1e-6:  # as whole numbers, since a float would print Unix time as 1.7e+18
+        whole_us = np.rint(table["t"] * 1e6).astype(np.int64)
+        return table.assign(t=whole_us * round(1e-6 / seconds))
     return table.assign(t=np.round(table["t"] / seconds, 9))
 
 

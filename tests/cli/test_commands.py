@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -197,3 +198,25 @@ def test_sweep_takes_a_dataset_as_compare_does(cli, files):
     lines = cli(f"sweep net.nir -i . --classify-by count {grid} -o s.csv").out.splitlines()
     assert "accuracy" in lines[0]
     assert [line.split()[2] for line in lines[1:4]] == ["8", "15", "-"]
+
+
+@pytest.mark.parametrize(
+    ("header", "times", "option"),
+    [
+        ("t,omega", [0, 100, 200], "--time-unit ms"),
+        ("t [ms],omega", [0, 100, 200], "--time-unit us"),
+        ("t,omega", [17 * 10**17 + step * 10**8 for step in range(3)], ""),
+        ("t [µs],omega (°/s)", [0, 100_000, 200_000], ""),
+    ],
+)
+def test_a_navigation_table_is_read_in_its_unit(cli, header, times, option):
+    rows = "".join(f"{t},1\n" for t in times)
+    Path("gyro.csv").write_text(f"{header}\n{rows}", encoding="cp1252")
+    assert re.search(r": 20\d steps", cli(f"run head-direction -i gyro.csv -o h.csv {option}").out)
+    assert times[0] <= pd.read_csv("h.csv")["t"].median() <= times[-1]
+    assert "e+" not in Path("h.csv").read_text()
+
+
+def test_milliseconds_taken_for_seconds_get_a_note(cli):
+    Path("gyro.csv").write_text("t,omega\n0,1\n5,1\n10,1\n")
+    assert "rows 5 s apart" in cli("run head-direction -i gyro.csv --steps 10").err
