@@ -35,6 +35,15 @@ def check_number(name: str, value: Any, low: float, high: float = math.inf) -> N
         raise InputError(f"{name} is {value!r}. Give {kind} of {low:g} or more{below}.")
 
 
+def as_program(network: Source | Program, dt: float | None, reset: str | None) -> Program:
+    if not isinstance(network, Program):
+        return load(network, dt, reset)
+    resets = {each.reset for each in network.populations if each.spiking}
+    if dt not in (None, network.dt) or (reset is not None and resets and reset not in resets):
+        raise InputError("A Program already has its dt and reset. Give them to nh.load instead.")
+    return network
+
+
 def to_torch(
     network: Source | Program,
     target: str | None = None,
@@ -82,7 +91,7 @@ def to_torch(
         raise InputError("A chip needs a target. Give that too, or leave the chip out.")
     if found and found.carry is None:
         raise UnsupportedError(f"The target {target!r} cannot be trained for. Choose another.")
-    program = network if isinstance(network, Program) else load(network, dt, reset)
+    program = as_program(network, dt, reset)
     program, options = chip_options(program, found.chip if found else None, chip)
     if profiles is not None:
         check_number("profiles", profiles, 1)

@@ -17,7 +17,7 @@ from neuro_hw.frontend import Source, load
 from neuro_hw.inputs import by_name
 from neuro_hw.model import Model, compile
 from neuro_hw.program import Program
-from neuro_hw.training.convert import check_number, from_torch, require_torch, to_torch
+from neuro_hw.training.convert import as_program, check_number, from_torch, require_torch, to_torch
 from neuro_hw.training.scores import Sample, Score, Tuned, measure
 
 if TYPE_CHECKING:
@@ -83,10 +83,16 @@ def tune(
     check_number("batch_size", batch_size, 1)
     if learning_rate is not None:
         check_number("learning_rate", learning_rate, 1e-9, 10)
+    if steps is not None:
+        check_number("steps", steps, 1)
     check_number("energy", energy, 0.0)
+    if checkpoint is not None and Path(checkpoint).is_dir():
+        raise InputError(f"The checkpoint {checkpoint} is a folder. Name a file.")
+    if isinstance(held_out, np.floating):
+        held_out = float(held_out)
     if energy and target is None:
         raise InputError("Energy belongs to a chip. Give a target, or leave energy out.")
-    program = network if isinstance(network, Program) else load(network, dt, reset)
+    program = as_program(network, dt, reset)
     module = to_torch(
         program,
         target,
@@ -159,6 +165,8 @@ def read_samples(
 def _opened(samples: Any) -> Dataset | Sequence[Any]:
     if isinstance(samples, str | os.PathLike):
         samples = read_samples(samples)
+    elif hasattr(samples, "unbind") and samples.ndim:  # a tensor, with samples on its first axis
+        samples = samples.unbind()
     if not isinstance(samples, Dataset | list | tuple | np.ndarray) or not len(samples):
         raise InputError("There are no samples. Give a Dataset, a list of inputs or a folder.")
     return samples  # type: ignore[return-value]

@@ -126,7 +126,15 @@ def test_the_command_writes_stock_nir_and_prints_before_and_after(
 
 @pytest.mark.parametrize(
     "settings",
-    [{"epochs": 0}, {"held_out": 1}, {"batch_size": 1.5}, {"energy": 1}, {"device": "abacus"}],
+    [
+        {"epochs": 0},
+        {"held_out": 1},
+        {"batch_size": 1.5},
+        {"energy": 1},
+        {"device": "abacus"},
+        {"steps": -1},
+        {"steps": 2.5},
+    ],
 )
 def test_bad_settings_are_named(small, settings):
     with pytest.raises(nh.InputError, match=f"(?i){next(iter(settings))}"):
@@ -151,3 +159,24 @@ def test_what_was_assumed_about_events_is_noted():
     notes = "\n".join(tune(graph, [backward] * 3, None, dt=1, epochs=1).notes)
     assert "each step took 1 ms" in notes
     assert notes.count("out of time order") == 1
+
+
+def test_a_folder_is_not_taken_for_a_damaged_checkpoint(small, tmp_path):
+    with pytest.raises(nh.InputError, match="is a folder"):
+        tune(*small, None, checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize("settings", [{"dt": tasks.DT / 2}, {"reset": "subtract"}])
+def test_a_program_cannot_be_given_another_dt_or_reset(small, settings):
+    graph, dataset = small
+    with pytest.raises(nh.InputError, match="already has"):
+        tune(nh.load(graph), dataset, None, **settings)
+
+
+def test_a_tensor_of_samples_trains_as_their_array_does(small):
+    samples = np.random.default_rng(1).random((8, 10, 6)) < 0.3
+    plain, tensor = (
+        tune(small[0], each, "truenorth", epochs=1, held_out=np.float32(0.25))
+        for each in (samples, torch.tensor(samples))
+    )
+    assert np.array_equal(weights(plain), weights(tensor))
