@@ -35,16 +35,23 @@ def test_the_test_backend_passes_without_a_flaw():
 
 @pytest.mark.parametrize(
     ("flaw", "case", "detail"),
-    zip(
-        FLAWS,
-        ["threshold-is-strict", "delay-per-element", "input-on-reset-step", "conv2d-orientation"],
-        [
-            "neuron [0], step 1: got 1, expected 0",
-            "neuron [1], step 3: got 0, expected 1",
-            "neuron [0], step 1: got 0, expected 1",
-            "neuron [0, 0, 0], step 0: got 1, expected 0",
-        ],
-        strict=True,
+    list(
+        zip(
+            FLAWS,
+            [
+                "threshold-is-strict",
+                "delay-per-element",
+                "input-on-reset-step",
+                "conv2d-orientation",
+            ],
+            [
+                "neuron [0], step 1: got 1, expected 0",
+                "neuron [1], step 3: got 0, expected 1",
+                "neuron [0], step 1: got 0, expected 1",
+                "neuron [0, 0, 0], step 0: got 1, expected 0",
+            ],
+            strict=True,
+        )
     ),
 )
 def test_each_flaw_fails_its_case_at_the_right_place(flaw, case, detail):

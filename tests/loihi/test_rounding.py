@@ -52,7 +52,7 @@ def test_split_weights_are_legal_and_add_up(values, dropped_bits, top):
 @pytest.mark.parametrize("reset", ["value", "subtract", "subtract-late"])
 def test_leaky_networks_follow_the_float_run_until_a_spike_differs(reset, thorough):
     scores, clipped = [], 0
-    for seed in range(count := 200 if thorough else 20):
+    for seed in range(count := 200 if thorough else 40):
         program = random_network(seed, leaky=True, reset=reset)
         inputs = spikes_in(program, 100)
         expected, found = (
