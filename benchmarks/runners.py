@@ -1,4 +1,7 @@
-"""Each simulator at its best set-up. Run as a script, it times one of them on one workload."""
+"""Each simulator at its best set-up.
+
+As a script, it times one of them on one workload, and again for each line of its standard input.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +24,7 @@ from neuro_hw.model import as_signals
 from neuro_hw.program import Program
 from neuro_hw.signals import Signal, Spikes, join
 
-REPEATS = 7
-REPEAT_SECONDS = 1.5  # no more repeats once this much time has gone
+TURN_SECONDS = 0.2  # a quick run is repeated for this long
 
 
 @dataclass(frozen=True)
@@ -141,16 +143,14 @@ def main(arguments: Sequence[str]) -> None:
     making = time.time() - began
     ready = RUNNERS[runner](work, Path(builds))
     prepared = time.time()
-    times = [ready.run()]
+    seconds = ready.run()
     first_result = time.time()
-    while len(times) < REPEATS and time.time() - prepared < REPEAT_SECONDS:
-        times.append(ready.run())
     usage = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     peak_mb = max(each.ru_maxrss for each in usage) / 1024
     spikes = ready.spikes()
     assert isinstance(spikes, Spikes)
     measured = {
-        "run": min(times),
+        "run": seconds,
         "compile": prepared - began - making,
         "first_result": first_result - began - making,
         "process": first_result - float(launched) - making,
@@ -158,7 +158,12 @@ def main(arguments: Sequence[str]) -> None:
         "spikes": spikes.count,
         "digest": hashlib.sha256(spikes.keys).hexdigest(),
     }
-    print(json.dumps(measured))
+    print(json.dumps(measured), flush=True)
+    for _ in sys.stdin:
+        began = time.time()
+        while time.time() - began < TURN_SECONDS:
+            measured["run"] = min(measured["run"], ready.run())
+        print(json.dumps(measured), flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import workloads
@@ -29,6 +31,8 @@ LABELS = {
     "lava": "Lava, fixed point",
 }
 PEERS = ("brian2-1", "brian2-2", "norse", "lava")
+TURNS, GRID_TURNS = 12, 4
+RUNNER_SECONDS = 15  # a slow runner gets no more turns than fit in this
 Measured = dict[str, dict[str, Any]]
 
 
@@ -41,13 +45,33 @@ def runners_for(workload: str) -> list[str]:
     return ["native", "loihi", *runners[1:], "norse", *["lava"] * (workload == "recurrent")]
 
 
-def measure(runner: str, workload: str, builds: Path) -> dict[str, Any]:
-    """In a process of its own, so that start-up and memory are its own too."""
-    print(f"{workload} on {runner}", file=sys.stderr)
-    folder = builds / f"{workload}-{runner}"
-    command = [sys.executable, HERE / "runners.py", runner, workload, folder, str(time.time())]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
-    return json.loads(done.stdout.splitlines()[-1])
+def measure(runners: list[str], workload: str, builds: Path) -> Measured:
+    """Each in a process of its own, so that start-up and memory are its own too.
+
+    Then they take turns, so that a slow spell of the machine hits all alike.
+    """
+    measured, processes = {}, {}
+    with ExitStack() as stack:
+        for runner in runners:
+            print(f"{workload} on {runner}", file=sys.stderr)
+            folder, launched = builds / f"{workload}-{runner}", str(time.time())
+            command = [sys.executable, HERE / "runners.py", runner, workload, folder, launched]
+            process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
+            processes[runner] = stack.enter_context(process)
+            measured[runner] = answer(process)
+        for turn in range(GRID_TURNS if workload in workloads.GRID else TURNS):
+            for runner, process in processes.items():
+                if measured[runner]["run"] * (turn + 1) < RUNNER_SECONDS:
+                    print(file=process.stdin, flush=True)
+                    measured[runner] = answer(process)
+    return measured
+
+
+def answer(process: subprocess.Popen[str]) -> dict[str, Any]:
+    for line in process.stdout or ():
+        if line.startswith("{"):
+            return json.loads(line)
+    sys.exit(f"This failed: {process.args}")
 
 
 def agreement(runner: str, measured: Measured) -> str:
@@ -72,14 +96,15 @@ def print_header(*cells: str) -> None:
 
 
 def print_headline(workload: str, measured: Measured) -> None:
-    columns = "Run", "× `native`", "Compile", "Whole process", "Peak memory", "Output spikes"
-    print_header(workload.capitalize(), *columns)
+    columns = "Run", "× `native`", "Compile", "First result", "Whole process", "Peak memory"
+    print_header(workload.capitalize(), *columns, "Output spikes")
     for runner, row in measured.items():
         print_row(
             LABELS[runner],
             f"{row['run'] * 1e3:,.0f} ms",
             f"{row['run'] / measured['native']['run']:,.1f}",
             f"{row['compile']:.1f} s",
+            f"{row['first_result']:.1f} s",
             f"{row['process']:.1f} s",
             f"{row['peak_mb']:,.0f} MB",
             agreement(runner, measured),
@@ -100,7 +125,7 @@ def print_grid(cells: dict[str, Measured]) -> None:
             f"{int(size):,}",
             f"{percent}%",
             f"{measured['native']['run'] * 1e3:,.1f} ms",
-            f"{measured[peer]['run'] * 1e3:,.1f} ms ({LABELS[peer]})",
+            f"{measured[peer]['run'] * 1e3:,.1f} ms, {peer}",
             f"{ratios[-1]:.1f}×",
             agreement("brian2-1", measured) if "brian2-1" in measured else "not run",
         )
@@ -121,9 +146,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in names:
             runners = [each for each in runners_for(name) if each not in options.skip]
-            measured = {
-                each: measure(each, name, options.builds or Path(scratch)) for each in runners
-            }
+            measured = measure(runners, name, options.builds or Path(scratch))
             # Norse runs in float32 and `loihi` in integers, so only these must agree exactly.
             exact = {"brian2-1", "brian2-2"}.intersection(runners)
             faults += [(name, each) for each in exact if "differ" in agreement(each, measured)]

@@ -54,9 +54,9 @@ class Session(ABC):
     def activity(self, population: str) -> np.ndarray:
         """For each neuron, flat, how many steps so far had an output other than zero."""
 
-    def last_spikes(self, population: str) -> Spikes | None:
-        """The spikes of the `advance` that ran through the lag, if the engine `keeps_spikes`."""
-        return None
+    def last_spikes(self, population: str, steps: int) -> Spikes:
+        """The end of the last `advance`, up to the longest lag. For engines that `keeps_spikes`."""
+        raise NotImplementedError
 
     def usage(self) -> Usage | None:
         """What the chip has done so far. None without a chip."""

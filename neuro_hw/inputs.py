@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,13 @@ def by_name(given: Any, ports: Sequence[Input], keep_real: bool = False) -> Chun
     return {p.name: _checked(given[p.name], p, keep_real) for p in ports if p.name in given}
 
 
+def step_count(steps: Any) -> int:
+    if not isinstance(steps, Integral) or int(steps) < 0:
+        raise InputError(f"steps is {steps!r}. Give a whole number, 0 or more.")
+    limits.check_steps(int(steps))
+    return int(steps)
+
+
 def _checked(value: Any, port: Input, keep_real: bool) -> Events | Signal:
     if isinstance(value, str | os.PathLike):
         from neuro_hw.events import read_input
@@ -60,7 +68,8 @@ def _checked(value: Any, port: Input, keep_real: bool) -> Events | Signal:
     if not same_layout(signal.shape, port.shape):
         raise InputError(
             f"Input {port.name!r} takes shape (steps, {', '.join(map(str, port.shape))}), but got "
-            f"{(signal.steps, *signal.shape)}. Put time first, and use run_batch for many samples."
+            f"{(signal.steps, *signal.shape)}. Put time first. Many samples go to run_batch, or "
+            "in a dataset folder."
         )
     return signal.reshape(port.shape)
 

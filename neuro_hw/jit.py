@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -11,8 +13,19 @@ from numba.core.sigutils import normalize_signature
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+@cache
+def _stamp(folder: Path) -> list[tuple[str, int, int]]:
+    files = sorted([*folder.glob("*.py"), *folder.parent.glob("*.py")])
+    return [(each.name, each.stat().st_mtime_ns, each.stat().st_size) for each in files]
+
+
 class _Cache(FunctionCache):
     """Trouble with the cache costs a compilation, and never the run."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # Numba watches only the kernel's own file, and would keep an outdated helper's code.
+        self._cache_file._source_stamp = _stamp(Path(function.__code__.co_filename).parent)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with suppress(OSError):
@@ -33,11 +46,10 @@ class _Cache(FunctionCache):
 def kernel(function: Function) -> Function:
     """Compile on first use, release the GIL, and cache on disk.
 
-    The cache only notices changes to the function's own file. After editing a helper that lives
-    in another, touch this one too.
+    The cache is dropped when a module changes in the function's package or in the one above.
     """
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    with suppress(RuntimeError):  # no folder is writable, so every process compiles afresh
+    with suppress(RuntimeError, OSError):  # without a usable folder, each process compiles afresh
         compiled._cache = _Cache(function)
     return compiled
 

@@ -17,7 +17,7 @@ from neuro_hw.errors import InputError
 from neuro_hw.events import Events
 from neuro_hw.frontend import Source, load
 from neuro_hw.frontend.timing import seconds
-from neuro_hw.inputs import Chunk, Feeder, by_name
+from neuro_hw.inputs import Chunk, Feeder, by_name, step_count
 from neuro_hw.program import Program
 from neuro_hw.result import Result
 from neuro_hw.signals import Signal, Trace
@@ -61,10 +61,19 @@ def compile(
         raise InputError(f"{name} has no option {unknown[0]!r}. Its own options are: {offered}.")
     if chip is not None and found.chip is None:
         raise InputError(f"{name} runs on no chip. Leave the chip out, or choose a chip's backend.")
-    program = network if isinstance(network, Program) else load(network, dt, reset)
+    program = as_program(network, dt, reset)
     program, options = chip_options(program, found.chip, chip, calibration, step_time)
     options = Options(options.chip, options.calibration, settings)
     return Model(program, name, found, options, step_time)
+
+
+def as_program(network: Source | Program, dt: float | None, reset: str | None) -> Program:
+    if not isinstance(network, Program):
+        return load(network, dt, reset)
+    resets = {each.reset for each in network.populations if each.spiking}
+    if dt not in (None, network.dt) or (reset is not None and resets and reset not in resets):
+        raise InputError("A Program already has its dt and reset. Give them to nh.load instead.")
+    return network
 
 
 def chip_options(
@@ -115,7 +124,7 @@ def as_signals(
     """The input as the network sees it, by Input name."""
     feeder = Feeder(program.inputs, _step_time(program, step_time))
     feeder.offer(_whole_input(program, inputs, steps))
-    return feeder.take(feeder.all_steps() if steps is None else steps)
+    return feeder.take(feeder.all_steps() if steps is None else step_count(steps))
 
 
 class Model:

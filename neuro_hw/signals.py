@@ -74,6 +74,8 @@ class Spikes:
         """Steps start to stop, counted from 0 again. Steps outside the signal are silent."""
         if (start, stop) == (0, self.steps):
             return self
+        if start == 0 and stop > self.steps:
+            return Spikes(self.shape, stop, self.step, self.index)
         low, high = np.searchsorted(self.step, (start, stop))
         return Spikes(self.shape, stop - start, self.step[low:high] - start, self.index[low:high])
 

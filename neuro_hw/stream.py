@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from numbers import Integral
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,7 +12,7 @@ from neuro_hw import limits, progress
 from neuro_hw.backend import Engine, Session
 from neuro_hw.errors import InputError
 from neuro_hw.events import Events
-from neuro_hw.inputs import Chunk, Feeder, by_name
+from neuro_hw.inputs import Chunk, Feeder, by_name, step_count
 from neuro_hw.probes import Recorder
 from neuro_hw.result import Result
 from neuro_hw.signals import Signal, Spikes, Trace
@@ -34,7 +33,7 @@ class Stream:
         self, model: Model, record: str | Iterable[str] | None = None, steps: int | None = None
     ) -> None:
         self._model = model
-        self._total = None if steps is None else _whole(steps)
+        self._total = None if steps is None else step_count(steps)
         self._recorder = Recorder(model.program, record)
         self._feeder = Feeder(model.program.inputs, model.step_time)
         self._engine: Engine = model.engine
@@ -61,7 +60,7 @@ class Stream:
         # loses nothing by allowing for that, while a chip would lose its first layer to the host.
         keep_real = self._model.chip is None and self._session is None
         self._offer(by_name(chunk, self._model.program.inputs, keep_real))
-        self._run(self._feeder.whole_steps() if steps is None else _whole(steps))
+        self._run(self._feeder.whole_steps() if steps is None else step_count(steps))
         return self._release(max(self._feeder.position - self._lag, 0), began)
 
     def flush(self, settle: int = 0) -> Result:
@@ -77,9 +76,11 @@ class Stream:
         """`feed` and `flush` in one, for input that is already checked."""
         began = perf_counter()
         self._offer(chunk)
-        self._run(self._feeder.all_steps() + settle if self._total is None else self._total)
+        rest = self._feeder.all_steps() + settle if self._total is None else self._total
+        # One call less, which counts where a whole run takes a millisecond.
+        drained = self._run(rest, self._lag if self._engine.keeps_spikes else 0)
         steps = self._feeder.position
-        activity = self._drain()
+        activity = self._drain(drained)
         assert self._session is not None
         self._notes |= dict.fromkeys(self._session.notes())
         counts = self._model.counter.count(activity, steps)
@@ -124,7 +125,8 @@ class Stream:
             if isinstance(value, Events):
                 self._notes |= dict.fromkeys((*value.notes, *self._model.event_notes))
 
-    def _run(self, steps: int) -> None:
+    def _run(self, steps: int, silence: int = 0) -> int:
+        """The last piece, if any, runs on through `silence`. Returns how much of that ran."""
         if self._total is not None:
             steps = min(steps, self._total - self._feeder.position)
         limits.check_steps(steps)
@@ -139,12 +141,14 @@ class Stream:
                     np.add.at(self._activity[name], signal.index, 1)
                 else:
                     self._activity[name] += signal.activity()
-            self._advance(inputs, piece)
             done += piece
+            length = piece + silence * (done == steps)
+            self._advance({name: each.window(0, length) for name, each in inputs.items()}, length)
             if piece < steps:
                 growth = min(_PIECE_SECONDS / (perf_counter() - began), 8)
                 self._model.piece_steps = max(self._model.piece_steps, int(piece * growth))
                 progress.report(f"Running on {self._model.backend}", done, steps)
+        return silence if steps else 0
 
     def _start(self) -> Session:
         if self._session is None:
@@ -161,10 +165,10 @@ class Stream:
             self.close()  # its state is now unknown
             raise
 
-    def _drain(self) -> dict[str, np.ndarray]:
+    def _drain(self, drained: int) -> dict[str, np.ndarray]:
         """Run through the lag, and read each layer's activity as it ends its own last step."""
         program, lags = self._model.program, self._engine.lags
-        activity, drained, session, longest = dict(self._activity), 0, self._start(), self._lag
+        activity, session, longest = dict(self._activity), self._start(), self._lag
         for each in sorted(program.populations, key=lambda each: lags.get(each.name, 0)):
             lag = lags.get(each.name, 0)
             if steps := (longest if self._engine.keeps_spikes else lag) - drained:
@@ -173,8 +177,8 @@ class Stream:
                 )
                 drained += steps
             counted = session.activity(each.name)
-            if drained > lag and (late := session.last_spikes(each.name)):
-                counted = counted - late.window(lag, drained).activity()
+            if drained > lag and (late := session.last_spikes(each.name, drained - lag)).count:
+                counted = counted - late.activity()
             activity[each.name] = counted.copy() if drained < longest else counted
         return activity
 
@@ -197,10 +201,3 @@ class Stream:
             wall_time=perf_counter() - began,
             **totals,
         )
-
-
-def _whole(steps: Any) -> int:
-    if not isinstance(steps, Integral) or int(steps) < 0:
-        raise InputError(f"steps is {steps!r}. Give a whole number, 0 or more.")
-    limits.check_steps(int(steps))
-    return int(steps)

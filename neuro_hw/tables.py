@@ -7,7 +7,6 @@ understands each cell or names the line that it cannot.
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import math
@@ -43,8 +42,9 @@ UNITS = {
 }
 _UNIX_NS = 1e17  # from here up, a time can only be Unix time in nanoseconds, as ROS writes it
 _UNIT_SPELLINGS = {
-    "°": "deg",
-    "[µμ]": "u",
+    # From Excel on Windows, both ° and µ arrive as \ufffd. Only µ has a letter after it.
+    "°|\ufffd(?![a-z])": "deg",
+    "[µμ\ufffd]": "u",
     "micro": "u",
     "milli": "m",
     "nano": "n",
@@ -135,20 +135,11 @@ def spellings(name: str) -> tuple[str, ...]:
     return COLUMN_NAMES["t"] if name == "t" else (name,)
 
 
-def _encoding(start: bytes) -> str:
-    """Excel on Windows saves CSV in its own code page, which matters for ° and µ in a header."""
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "utf-8-sig" if start.startswith(codecs.BOM_UTF8) else "cp1252"
-    return "utf-8-sig"
-
-
 @contextmanager
 def _opened(path: PathLike) -> Iterator[TextIO]:
     try:
-        with Path(path).open("rb") as raw:
-            yield io.TextIOWrapper(raw, _encoding(raw.peek()), errors="replace")
+        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+            yield file
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 

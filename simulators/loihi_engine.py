@@ -76,7 +76,7 @@ class _LoihiSession(Session):
             window = {name: each.window(start, start + length) for name, each in inputs.items()}
             raw = self._raw.advance(window, length)
             spikes = {probe.population: raw[probe] for probe in self._spikes}
-            if steps <= self._longest_lag:  # only the end of a run is ever asked for
+            if start + length > steps - self._longest_lag:
                 self._latest.append(spikes)
             fired = sum(each.count for each in spikes.values())
             self._account(window | spikes, length, aside=fired >= THREAD_SPIKES and length < steps)
@@ -107,8 +107,9 @@ class _LoihiSession(Session):
         reading = self._readings.get(Probe(population))
         return reading.activity if reading else self._raw.activity(population)
 
-    def last_spikes(self, population: str) -> Spikes:
-        return cast(Spikes, join([each[population] for each in self._latest]))
+    def last_spikes(self, population: str, steps: int) -> Spikes:
+        latest = cast(Spikes, join([each[population] for each in self._latest]))
+        return latest.window(latest.steps - steps, latest.steps)
 
     def notes(self) -> list[str]:
         # The emulator counts its overflows. Lava, like the chip, does not.

@@ -88,7 +88,7 @@ def basics(kind: Vector) -> tuple[Any, Any, Any, Any]:
     @operation(kind, None, types.intp)
     def load(builder: Any, data: Any, index: Any) -> Any:
         """From a flat index on. The array may hold a narrower type."""
-        values = builder.load(vector_at(builder, data, index, lanes), align=2)
+        values = builder.load(vector_at(builder, data, index, lanes), align=1)
         widen = builder.fpext if kind.scalar == types.float64 else builder.sext
         return values if values.type == machine else widen(values, machine)
 

@@ -124,8 +124,8 @@ _FLATTEN_AXES = {"start_dim": 1, "end_dim": -1}
 
 def _elementwise(node: Node, incoming: Shape) -> Operation:
     stored = {key: node.numbers(key, usual) for key, usual in _ELEMENTWISE[node.kind].items()}
-    for key in set(TIME_CONSTANTS) & set(stored):
-        if (least := compact(stored[key]).min()) <= 0:
+    for key, values in stored.items():
+        if key in TIME_CONSTANTS and (least := compact(values).min()) <= 0:
             raise node.error(f"{key} is {least:g}, but a time constant must be positive.")
     shape, notes = incoming, []
     largest = max((values.shape for values in stored.values()), key=math.prod)

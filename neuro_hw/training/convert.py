@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from neuro_hw import registry
 from neuro_hw.errors import InputError, UnsupportedError
-from neuro_hw.frontend import Source, load
-from neuro_hw.model import chip_options
+from neuro_hw.frontend import Source
+from neuro_hw.model import as_program, chip_options
 from neuro_hw.program import Program
 
 if TYPE_CHECKING:
@@ -33,15 +33,6 @@ def check_number(name: str, value: Any, low: float, high: float = math.inf) -> N
         below = f", and below {high:g}" if high < math.inf else ""
         kind = "a whole number" if whole else "a number"
         raise InputError(f"{name} is {value!r}. Give {kind} of {low:g} or more{below}.")
-
-
-def as_program(network: Source | Program, dt: float | None, reset: str | None) -> Program:
-    if not isinstance(network, Program):
-        return load(network, dt, reset)
-    resets = {each.reset for each in network.populations if each.spiking}
-    if dt not in (None, network.dt) or (reset is not None and resets and reset not in resets):
-        raise InputError("A Program already has its dt and reset. Give them to nh.load instead.")
-    return network
 
 
 def to_torch(

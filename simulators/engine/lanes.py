@@ -1,19 +1,26 @@
-"""The engine's vector: eight float64 values, with +, -, *, and > and != as masks."""
+"""The engine's vector: eight float64 values, with +, -, *, and > and != as masks; and its casts."""
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, type_callable
 
+from neuro_hw.jit import bare
 from neuro_hw.simulators.vectors import Vector, as_mask, basics, call, operation, vector_at
 
 LANES = 8
 MARKS_AT_ONCE = 64
 
-_lanes = Vector(types.float64, LANES)
+at: Any = np.uint64  # an unsigned index spares the test for a negative one
+small: Any = np.uint32  # and a narrow division is quicker
+whole: Any = np.int64
+flag: Any = np.bool_  # unlike a literal, it does not make Numba compile a helper twice
+
+_lanes, _words = Vector(types.float64, LANES), Vector(types.int64, LANES)
 load, store, spread, where = basics(_lanes)
 
 
@@ -28,6 +35,32 @@ def take_marks(builder: Any, data: Any, index: Any) -> Any:
 def clear_marks(builder: Any, data: Any, index: Any) -> None:
     marks = vector_at(builder, data, index, MARKS_AT_ONCE)
     builder.store(marks.type.pointee(None), marks, align=1)
+
+
+_load_words, _store_words, _spread_word, _ = basics(_words)
+# By mask: the numbers of its lanes, in order, and then filler.
+_UNSET = ~np.arange(2**LANES)[:, None] >> np.arange(LANES) & 1
+_LANES_OF = np.argsort(_UNSET, kind="stable").astype(np.int8).ravel()
+
+
+@operation(_words, _words, _words)
+def _add_words(builder: Any, left: Any, right: Any) -> Any:
+    return builder.add(left, right)
+
+
+@operation(types.int64, types.int64)
+def _count_bits(builder: Any, mask: Any) -> Any:
+    return builder.ctpop(mask)
+
+
+@bare
+def store_lanes(words: np.ndarray, index: int, mask: int, base: int) -> int:
+    """Write `base` plus each lane of the mask, with no branch to guess, and return how many.
+
+    It overwrites all eight places from `index` on.
+    """
+    _store_words(words, index, _add_words(_spread_word(base), _load_words(_LANES_OF, mask * LANES)))
+    return _count_bits(mask)
 
 
 @operation(_lanes, _lanes)

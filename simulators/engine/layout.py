@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -52,8 +52,14 @@ class Layout:
         return columns
 
     def places_of_neurons(self) -> np.ndarray:
-        channel, y, x = np.ogrid[: self.channels, : self.height, : self.width]
-        return (y * self.row + self.place(channel, x)).ravel()
+        return self.by_neuron(np.arange(self.places)).ravel()
+
+    def by_neuron(self, values: np.ndarray) -> np.ndarray:
+        """A view of values by place, as (channel, y, x)."""
+        rows = values.reshape(self.height, self.row)[:, : self.channels * self.width]
+        if self.channel_last:
+            return rows.reshape(self.height, self.width, self.channels).transpose(2, 0, 1)
+        return rows.reshape(self.height, self.channels, self.width).transpose(1, 0, 2)
 
     def arrange(self, values: np.ndarray, rows: int) -> np.ndarray:
         """The first rows of per-neuron values, in memory order. Padding repeats neuron 0."""
@@ -95,6 +101,7 @@ class Patterns:
     offsets: np.ndarray
     weights: np.ndarray
     form: int
+    scattered: bool = False
 
 
 def patterns_of(weights: Weights, source: Layout, target: Layout) -> Patterns:
@@ -114,7 +121,8 @@ def patterns_of(weights: Weights, source: Layout, target: Layout) -> Patterns:
         return Patterns(rows, places, starts, starts[:0], table.ravel(), FULL)
     by_source = weights.to_sparse().tocsc()
     entries = by_source.data, goals.astype(np.int32)[by_source.indices], by_source.indptr
-    return _packed(rows, places, sp.csr_array(entries, (weights.shape[1], target.places)), 0)
+    matrix = sp.csr_array(entries, (weights.shape[1], target.places))
+    return replace(_packed(rows, places, matrix, 0), scattered=True)
 
 
 def _of_kernel(conv: Conv, source: Layout, target: Layout) -> Patterns:

@@ -11,7 +11,8 @@ from neuro_hw.program import Bias, Population, Program, Projection, compact
 from neuro_hw.simulators.engine import tables
 from neuro_hw.simulators.engine.plan import Cells, Plan
 from neuro_hw.simulators.engine.session import EventEngine
-from neuro_hw.targets.loihi.image import DECAY_UNIT, MANTISSA_SHIFT, Block, Group, Image
+from neuro_hw.targets.loihi.image import DECAY_UNIT, MANTISSA_SHIFT, STATE_MAX, Block, Group, Image
+from neuro_hw.targets.loihi.rows import row_sums
 from neuro_hw.weights import Weights
 
 
@@ -22,8 +23,13 @@ def float_runner(program: Program) -> Engine:
 
 def loihi_runner(image: Image) -> Engine:
     """Runs an image as it stands. Probes name its groups, and give their raw integers."""
-    cells = [_integer_cells(each) for each in image.groups]
-    return EventEngine(Plan(image.inputs, cells, _projections(image.blocks)))
+    projections = _projections(image.blocks)
+    reach = dict.fromkeys(image.layers, 0.0)  # the most that one step can add to a current
+    for each in projections:
+        sums = row_sums(each.weights, np.abs(each.weights.values), image.layers[each.target])
+        reach[each.target] += sums.max(initial=0)
+    cells = [_integer_cells(each, reach[each.name] > STATE_MAX) for each in image.groups]
+    return EventEngine(Plan(image.inputs, cells, projections))
 
 
 def _float_cells(population: Population) -> Cells:
@@ -74,7 +80,7 @@ def _float_probe(population: Population, quantity: Quantity, raw: np.ndarray) ->
     return np.where(raw > population.threshold, after, raw)
 
 
-def _integer_cells(group: Group) -> Cells:
+def _integer_cells(group: Group, wraps: bool) -> Cells:
     threshold = group.vth.astype(np.int64) << MANTISSA_SHIFT
     coefficients = {
         "synapse": (DECAY_UNIT - 1.0 - group.du) / DECAY_UNIT,
@@ -90,11 +96,13 @@ def _integer_cells(group: Group) -> Cells:
     biases = (Bias(0, compact(bias)),) if bias.any() else ()
     if compacted["synapse"].any() or biases or threshold.min() < 0:
         kind = tables.SWEPT
-    elif (retention == 1).all():
+    elif ((retention == 1) | (retention == 0)).all():
         kind = tables.SUMMING
     else:
         kind = tables.LEAKY if retention.size == 1 else tables.SWEPT
-    return Cells(group.name, group.shape, kind, compacted, probe, integer=True, biases=biases)
+    return Cells(
+        group.name, group.shape, kind, compacted, probe, integer=True, wraps=wraps, biases=biases
+    )
 
 
 def _projections(blocks: Sequence[Block]) -> list[Projection]:

@@ -26,6 +26,7 @@ class Cells(Layer):
     keep: float = 0.0
     graded: bool = False
     integer: bool = False
+    wraps: bool = False
     biases: tuple[Bias, ...] = ()
 
 
@@ -95,10 +96,10 @@ class Plan:
         entry["row"], entry["width"] = layout.row, layout.width
         entry["plane"] = layout.height * layout.width
         entry["graded"], entry["probe"], entry["trace"] = layer.graded, -1, -1
-        entry["neuron"] = self.neurons
         self.neurons += layer.size
         if isinstance(layer, Cells):
             entry["kind"], entry["keep"], entry["integer"] = layer.kind, layer.keep, layer.integer
+            entry["wraps"] = layer.wraps
             entry["first"], entry["tiles"] = self.tiles, layout.places // LANES
             entry["columns"] = self._lookup.add(layout.columns)
             entry["depth"], entry["channels"] = layout.channels, -1
@@ -133,7 +134,7 @@ class Plan:
             entry["stride"][number] = LANES * varies[number]
         where = int(entry["coefficient"][tables.BIAS])
         self.late_biases += [(b.start, where, arranged(b.values, tables.BIAS)) for b in late]
-        summing = cells.kind == tables.SUMMING and not cells.integer and not entry["varied"]
+        summing = cells.kind == tables.SUMMING and not cells.wraps and not entry["varied"]
         entry["plain"] = summing and given[tables.RETENTION].item() == 1
         if cells.kind == tables.LEAKY:
             powers = given[tables.RETENTION].item() ** np.arange(tables.DECAY_TABLE + 1)
@@ -152,6 +153,7 @@ class Plan:
             self.number[projection.source],
             projection.delay,
             found.form,
+            found.scattered,
             short,
             *(
                 self._lookup.add(each)

@@ -17,7 +17,7 @@ from neuro_hw.simulators.vectors import aligned_zeros
 
 _ROOM = 2**16  # spikes logged between two tidy-ups; small enough to stay in cache
 _BLOCK_VALUES = 2**22  # of traces and spike counts, held in the kernels' form at a time
-_STAGGER = 33 * LANES  # keeps a tile's two states out of the same cache set
+_STAGGER = 33 * LANES  # keeps a tile's states out of the same cache set
 _NO_VALUES = np.zeros(0)
 
 
@@ -50,10 +50,11 @@ class _Setup:
         self.deepest = int(self.layers["depth"].max(initial=0))
         real = [probe for probe in probes if probe not in self.spiking]
         self.trace_width = 0
-        self.neuron_slots: dict[str, slice] = {}
+        self.places: dict[str, slice] = {}
         for name, cells in plan.cells.items():
             entry = self.layers[plan.number[name]]
-            self.neuron_slots[name] = slice(int(entry["neuron"]), int(entry["neuron"]) + cells.size)
+            first = int(entry["first"]) * LANES
+            self.places[name] = slice(first, first + plan.layouts[name].places)
             if cells.graded or any(probe.population == name for probe in real):
                 entry["trace"] = self.trace_width
                 self.trace_width += 2 * plan.layouts[name].places
@@ -75,18 +76,18 @@ class _EventSession(Session):
         self._late = list(plan.late_biases)
         self._room = _ROOM
         places = plan.tiles * LANES
-        memory = aligned_zeros(2 * places + _STAGGER, np.float64)
+        memory = aligned_zeros(3 * places + 2 * _STAGGER, np.float64)
         # Room for a step in which every neuron fires. Pages that are never used cost nothing.
-        capacity = self._room + plan.neurons
+        capacity = self._room + plan.neurons + LANES
         self._state = tables.State(
             # Copied as plain words, which is many times quicker than field by field.
             layers=setup.layers.view(np.int64).copy().view(tables.LAYER),
             coefficients=plan.coefficients.copy() if self._late else plan.coefficients,
             drive=memory[:places],
-            carry=memory[places + _STAGGER :],
+            carry=memory[places + _STAGGER :][:places],
             marks=np.zeros(plan.tiles, np.uint8),
             stamps=np.zeros(plan.tiles, np.int64),
-            activity=np.zeros(plan.neurons, np.int64),
+            activity=memory[2 * (places + _STAGGER) :],
             awake=np.empty(setup.widest, np.int32),
             fired=np.empty(setup.widest, np.int64),
             found=np.empty(3 * tables.BATCH, np.int64),
@@ -115,7 +116,8 @@ class _EventSession(Session):
         return {probe: join([part[probe] for part in parts]) for probe in parts[0]}
 
     def activity(self, population: str) -> np.ndarray:
-        return self._state.activity[self._setup.neuron_slots[population]]
+        counts = self._state.activity[self._setup.places[population]]
+        return self._plan.layouts[population].by_neuron(counts).astype(np.int64, "C").ravel()
 
     def overflows(self) -> dict[str, int]:
         """By Loihi group, how often a tile's current wrapped or its voltage hit the floor."""
@@ -196,7 +198,7 @@ class _EventSession(Session):
         log, values = state.log[live], state.values[live]
         if 4 * kept > self._room:
             self._room = 6 * kept
-            capacity = self._room + self._plan.neurons
+            capacity = self._room + self._plan.neurons + LANES
             self._make_shelves()
             state = self._state = state._replace(
                 log=np.empty(capacity, np.int64), values=np.empty(capacity)

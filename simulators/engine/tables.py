@@ -28,6 +28,7 @@ LAYER = np.dtype(
     [
         ("kind", np.int64),
         ("integer", np.int64),
+        ("wraps", np.int64),  # a step's input may pass the range of Loihi's current
         ("first", np.int64),  # its first tile
         ("tiles", np.int64),
         ("row", np.int64),  # places in a row
@@ -44,7 +45,6 @@ LAYER = np.dtype(
         ("first_link", np.int64),
         ("last_link", np.int64),
         ("graded", np.int64),
-        ("neuron", np.int64),  # the number of its first neuron among all
         ("channels", np.int64),  # in `lookup`: each place's channel; -1 if places are in order
         ("depth", np.int64),  # channels
         ("probe", np.int64),  # its row in a chunk's `ends`, or -1 if its spikes are not recorded
@@ -61,12 +61,15 @@ LAYER = np.dtype(
 # entry in `lookup`. A pattern is a run of offsets from that origin, with their weights. So a matrix
 # has a pattern per source, while a convolution shares a few among all pixels.
 SINGLE, TILED, FULL = range(3)  # an entry is one weight, a tile of them, or all tiles in order
+NEAR_TILES = 2**13  # a drive of up to this size stays in a core's own cache
+PER_LINE = 16  # offsets in a cache line
 BATCH = 64  # spikes whose patterns are looked up together
 LINK = np.dtype(
     [
         ("source", np.int64),
         ("delay", np.int64),
         ("form", np.int64),
+        ("scattered", np.int64),  # a pattern for each source, so they are seldom in the cache
         ("short", np.int64),  # the weights are exact in float32, and kept so
         ("rows", np.int64),  # in `lookup`: (pattern, origin) pairs
         ("places", np.int64),
@@ -91,9 +94,9 @@ class State(NamedTuple):
     coefficients: np.ndarray
     drive: np.ndarray  # by place: j before this step's input is complete
     carry: np.ndarray  # by place: what the voltage hands on to the next step
-    marks: np.ndarray  # by tile: awake
+    marks: np.ndarray  # by tile: awake, or after a sweep the lanes that fired
     stamps: np.ndarray  # by tile: the step after its last update
-    activity: np.ndarray  # by neuron
+    activity: np.ndarray  # by place: the steps with an output
     awake: np.ndarray  # scratch: tiles
     fired: np.ndarray  # scratch: tile << 8 | lanes
     found: np.ndarray  # scratch: (begin, end, origin) of a batch's patterns

@@ -173,3 +173,10 @@ def test_only_successive_chunks_of_one_stream_can_be_joined(model):
     for results in [first, last], model.run_batch([RASTER, RASTER]):
         with pytest.raises(nh.InputError, match="do not follow one another"):
             nh.Result.join(results)
+
+
+def test_a_program_keeps_its_own_dt_and_reset():
+    program = nh.load(relay())
+    for settings in ({"dt": 0.5}, {"reset": "subtract"}):
+        with pytest.raises(nh.InputError, match="already has"):
+            nh.compile(program, **settings)

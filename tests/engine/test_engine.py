@@ -57,8 +57,11 @@ def stepped(network, raster):
 def check(network, raster):
     with nh.compile(network) as model:
         spikes = model.run(raster, record="cells")["cells"]
+        session = model.engine.start([])
+        session.advance(model.signals(raster), len(raster))
     expected = stepped(network, raster)
     assert spikes == expected
+    assert np.array_equal(session.activity("cells"), expected.activity())
     return expected.count
 
 
@@ -130,6 +133,25 @@ def test_sleeping_loihi_groups_round_as_if_updated_at_every_step(dv):
     awake = engine.start([output, Probe("cells", "voltage")]).advance(inputs, steps)
     assert asleep[output] == awake[output]
     assert awake[output].count > 500
+
+
+@pytest.mark.parametrize("dv", [0, 4096])
+@pytest.mark.parametrize("sources", [3, 40])  # 40 weights of 2^21 can wrap the current
+def test_sleeping_loihi_groups_clip_and_wrap_as_if_updated_at_every_step(dv, sources):
+    random, size, steps = np.random.default_rng(sources), 50, 400
+    number = np.array([0], np.int32)
+    group = Group("cells", (size,), number + 4095, number + dv, number, number, number + 9000)
+    weights = Dense(random.integers(-128, 100, (size, sources)) * 2.0)
+    block = Block("input", "cells", weights, weight_exp=7)
+    engine = loihi_runner(Image((Input("input", (sources,)),), (group,), (block,)))
+    inputs, output = (
+        {"input": nh.Spikes.from_dense(random.random((steps, sources)) < 0.5)},
+        Probe("cells"),
+    )
+    asleep, awake = engine.start([output]), engine.start([output, Probe("cells", "voltage")])
+    assert asleep.advance(inputs, steps)[output] == awake.advance(inputs, steps)[output]
+    assert asleep.overflows().keys() == awake.overflows().keys()
+    assert bool(awake.overflows()) == (dv == 0 or sources == 40)
 
 
 def test_a_kernel_may_see_another_image_than_its_neighbour():
