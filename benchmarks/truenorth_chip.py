@@ -13,10 +13,10 @@ from importlib.resources import files
 import numpy as np
 import sanafe
 
-from neuro_hw.model import cpu_count
 from neuro_hw.simulators.truenorth.emulator import Emulator
 from neuro_hw.targets.truenorth.image import NEURONS, Image, unpack_bits
 from neuro_hw.targets.truenorth.synthetic import random_chip
+from neuro_hw.threads import cpu_count
 
 WARM_UP = 64  # ticks in which the delays fill and the emulator chooses its threads
 

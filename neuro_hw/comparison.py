@@ -21,10 +21,11 @@ from neuro_hw.frontend import Source, load, read
 from neuro_hw.frontend.reader import blaming
 from neuro_hw.inputs import by_name
 from neuro_hw.library import LibraryNetwork, Recording
-from neuro_hw.model import Model, Record, compile, cpu_count
+from neuro_hw.model import Model, Record, compile
 from neuro_hw.program import Program
 from neuro_hw.report.outcome import Comparison
 from neuro_hw.report.tally import Tally
+from neuro_hw.threads import cpu_count
 
 if TYPE_CHECKING:
     from neuro_hw.result import Result

@@ -22,6 +22,7 @@ from neuro_hw.program import Program
 from neuro_hw.result import Result
 from neuro_hw.signals import Signal, Trace
 from neuro_hw.stream import Stream
+from neuro_hw.threads import cpu_count, in_turns
 
 if TYPE_CHECKING:
     from neuro_hw.cost.chip import Chip
@@ -214,7 +215,7 @@ class Model:
         pool = ThreadPoolExecutor(cpu_count())
         try:
             each = pool.map if self.engine.concurrent else map
-            for result in each(lambda sample: self.run(sample, names, steps), samples):
+            for result in each(in_turns(lambda sample: self.run(sample, names, steps)), samples):
                 results.append(result)
                 progress.report(f"Samples on {self.backend}", len(results), len(samples))
         finally:
@@ -240,8 +241,3 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def cpu_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -16,6 +16,7 @@ from neuro_hw.inputs import Chunk, Feeder, by_name, step_count
 from neuro_hw.probes import Recorder
 from neuro_hw.result import Result
 from neuro_hw.signals import Signal, Spikes, Trace
+from neuro_hw.threads import alongside
 
 if TYPE_CHECKING:
     from neuro_hw.model import Model
@@ -160,7 +161,10 @@ class Stream:
             if isinstance(inputs[name], Spikes):
                 inputs[name] = Trace(inputs[name].dense().astype(np.float64))
         try:
-            self._recorder.collect(inputs, self._start().advance(inputs, steps))
+            session = self._start()
+            with alongside():
+                probed = session.advance(inputs, steps)
+            self._recorder.collect(inputs, probed)
         except BaseException:
             self.close()  # its state is now unknown
             raise

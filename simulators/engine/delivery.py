@@ -73,10 +73,10 @@ def _deliver(
         _add_dense(link, target, state, weights, values)
     elif link.form == SINGLE and link.scattered:
         _fetch_rows(link, target, state, lookup, weights, len(values))
-        if target.kind == SWEPT:
-            _add_rows(link, target, state, lookup, weights, values, flag(False))
-        else:
+        if target.kind == SWEPT and not state.layers[link.source].graded:
             _add_rows(link, target, state, lookup, weights, values, flag(True))
+        else:
+            _add_rows(link, target, state, lookup, weights, values, flag(False))
     else:
         _add_patterns(link, target, state, lookup, weights, values)
 
@@ -144,9 +144,10 @@ def _add_rows(
     lookup: np.ndarray,
     weights: np.ndarray,
     values: np.ndarray,
-    wakes: bool,
+    simple: bool,
 ) -> None:
-    found, graded = state.found, state.layers[link.source].graded
+    """`simple` is for spikes into a layer that never sleeps."""
+    found, graded = state.found, not simple and state.layers[link.source].graded != 0
     drive, marks = state.drive[target.first * LANES :], state.marks[target.first :]
     goals, weights = lookup[link.offsets :], weights[link.weights :]
     for spike in range(len(values)):
@@ -154,7 +155,7 @@ def _add_rows(
         for entry in range(found[at(3 * spike)], found[at(3 * spike + 1)]):
             goal = small(goals[at(entry)])
             drive[goal] += value * weights[at(entry)]
-            if wakes:
+            if not simple:
                 marks[at(goal >> 3)] = 1
 
 

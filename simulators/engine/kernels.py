@@ -9,41 +9,49 @@ from neuro_hw.simulators.engine.delivery import receive
 from neuro_hw.simulators.engine.lanes import (
     LANES,
     at,
-    load,
     small,
-    spread,
-    store,
     store_lanes,
-    where,
     whole,
 )
 from neuro_hw.simulators.engine.tables import (
     HEAD,
     INPUT,
-    LOOK_AHEAD,
     NOW,
+    SPILLED,
     TAIL,
     Chunk,
     State,
     Wiring,
 )
 from neuro_hw.simulators.engine.updates import update
-from neuro_hw.simulators.vectors import prefetch
+
+# By mask: a word with a 1 in the byte of each of its lanes.
+_BYTES_OF = np.unpackbits(np.arange(2**LANES, dtype=np.uint8), bitorder="little").view("<i8")
+_SPILL = 0x4040404040404040
+
+
+@bare
+def _count(state: State, tile: int, lanes: int) -> None:
+    """A byte a lane keeps a large layer's counts in the cache. They spill before they wrap."""
+    tally = state.tallies[at(tile)] + _BYTES_OF[at(lanes)]
+    if tally & _SPILL:
+        for lane in range(LANES):
+            state.activity[at(tile * LANES + lane)] += tally >> 8 * lane & 0xFF
+        state.counters[SPILLED], tally = 1, 0
+    state.tallies[at(tile)] = tally
 
 
 @bare
 def _emit(layer: Any, state: State, firing: int, head: int) -> int:
     """Log and count the spikes of the tiles that fired. Returns the log's new end."""
     first, length, used = layer.first, layer.row, layer.depth * layer.width
-    activity, one, zero = state.activity, spread(1.0), spread(0.0)
     for entry in range(firing):
         tile = state.fired[at(entry)] >> LANES
-        prefetch(activity, (state.fired[at(entry + LOOK_AHEAD)] >> LANES) * LANES)
         start = (tile - first) * LANES
         row = whole(small(start) // small(length))
         place = start - row * length
         lanes = state.fired[at(entry)] & ((1 << min(used - place, LANES)) - 1)  # without padding
-        store(activity, tile * LANES, load(activity, tile * LANES) + where(lanes, one, zero))
+        _count(state, tile, lanes)
         head += store_lanes(state.log, head, lanes, row << 32 | place)
     return head
 

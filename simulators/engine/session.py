@@ -17,7 +17,8 @@ from neuro_hw.simulators.vectors import aligned_zeros
 
 _ROOM = 2**16  # spikes logged between two tidy-ups; small enough to stay in cache
 _BLOCK_VALUES = 2**22  # of traces and spike counts, held in the kernels' form at a time
-_STAGGER = 33 * LANES  # keeps a tile's states out of the same cache set
+_SHELF_GROWTH, _MOST_SPARE = 16, 2**22
+_STAGGER = 33 * LANES  # keeps a tile's two states out of the same cache set
 _NO_VALUES = np.zeros(0)
 
 
@@ -76,7 +77,7 @@ class _EventSession(Session):
         self._late = list(plan.late_biases)
         self._room = _ROOM
         places = plan.tiles * LANES
-        memory = aligned_zeros(3 * places + 2 * _STAGGER, np.float64)
+        memory = aligned_zeros(2 * places + _STAGGER, np.float64)
         # Room for a step in which every neuron fires. Pages that are never used cost nothing.
         capacity = self._room + plan.neurons + LANES
         self._state = tables.State(
@@ -84,10 +85,11 @@ class _EventSession(Session):
             layers=setup.layers.view(np.int64).copy().view(tables.LAYER),
             coefficients=plan.coefficients.copy() if self._late else plan.coefficients,
             drive=memory[:places],
-            carry=memory[places + _STAGGER :][:places],
+            carry=memory[places + _STAGGER :],
             marks=np.zeros(plan.tiles, np.uint8),
             stamps=np.zeros(plan.tiles, np.int64),
-            activity=memory[2 * (places + _STAGGER) :],
+            tallies=np.zeros(plan.tiles, "<i8"),
+            activity=np.zeros(places, np.int64),
             awake=np.empty(setup.widest, np.int32),
             fired=np.empty(setup.widest, np.int64),
             found=np.empty(3 * tables.BATCH, np.int64),
@@ -95,16 +97,33 @@ class _EventSession(Session):
             starts=np.zeros((plan.longest_delay + 1, len(setup.layers) + 1), np.int64),
             log=np.empty(capacity, np.int64),
             values=np.empty(capacity),
-            counters=np.zeros(3, np.int64),
+            counters=np.zeros(4, np.int64),
         )
-        self._make_shelves()
+        self._make_shelves([0] * len(setup.spiking))
 
-    def _make_shelves(self) -> None:
-        """A layer cannot record more in one call than the log takes."""
-        sizes = [self._room + self._plan.cells[name].size for name, _ in self._setup.spiking]
+    def _make_shelves(self, spare: list[int]) -> None:
+        """A call records no more than the log takes. `spare` holds what earlier ones recorded."""
+        cells, probes = self._plan.cells, self._setup.spiking
+        sizes = [
+            self._room + cells[p.population].size + n for p, n in zip(probes, spare, strict=True)
+        ]
         *self._shelves, total = accumulate(sizes, initial=0)
-        self._neurons = np.empty(total, np.int32)
+        self._spare, self._neurons = spare, np.empty(total, np.int32)
         self._state.layers["shelf"][self._setup.numbers] = self._shelves
+
+    def _take_shelves(self, found: list[list[np.ndarray]]) -> None:
+        recorded = self._state.layers["recorded"]
+        for parts, shelf, number in zip(found, self._shelves, self._setup.numbers, strict=True):
+            parts.append(self._neurons[shelf : shelf + recorded[number]])
+        recorded[:] = 0
+
+    def _make_room(self, found: list[list[np.ndarray]]) -> None:
+        """Full shelves give way to longer ones, since memory comes faster in large pieces."""
+        room, counts = self._room, self._state.layers["recorded"][self._setup.numbers]
+        self._forget()
+        if self._room > room or (counts > self._spare).any():
+            self._take_shelves(found)
+            self._make_shelves(np.minimum(_SHELF_GROWTH * counts, _MOST_SPARE).tolist())
 
     def advance(self, inputs: Mapping[str, Signal], steps: int) -> dict[Probe, Signal]:
         parts, done = [], 0
@@ -116,7 +135,10 @@ class _EventSession(Session):
         return {probe: join([part[probe] for part in parts]) for probe in parts[0]}
 
     def activity(self, population: str) -> np.ndarray:
-        counts = self._state.activity[self._setup.places[population]]
+        state, places = self._state, self._setup.places[population]
+        counts = state.tallies.view(np.uint8)[places]
+        if state.counters[tables.SPILLED]:
+            counts = counts + state.activity[places]
         return self._plan.layouts[population].by_neuron(counts).astype(np.int64, "C").ravel()
 
     def overflows(self) -> dict[str, int]:
@@ -143,21 +165,17 @@ class _EventSession(Session):
         step = 0
         while step < steps:
             if counters[tables.HEAD] - counters[tables.TAIL] > self._room:
-                self._forget()
-            chunk, began = tables.Chunk(*events, self._neurons, ends, traces), step
+                self._make_room(found)
+            chunk = tables.Chunk(*events, self._neurons, ends, traces)
             step = advance(self._plan.wiring, self._state, chunk, step, steps, self._room)
-            self._state.layers["recorded"] = 0
-            counts = (ends[:, step] - ends[:, began]).tolist()
-            for parts, shelf, count in zip(found, self._shelves, counts, strict=True):
-                parts.append(self._neurons[shelf : shelf + count].copy())
+        self._take_shelves(found)
         probed: dict[Probe, Signal] = {}
         for probe, parts, end in zip(setup.spiking, found, ends, strict=True):
             opens = np.ones(steps + 1, bool)
             np.not_equal(end[1:], end[:-1], out=opens[:-1])
             (busy,) = opens.nonzero()
-            neurons = np.concatenate(parts) if len(parts) > 1 else parts[0]
             shape = self._plan.cells[probe.population].shape
-            probed[probe] = PackedSpikes(shape, steps, busy[:-1], end[busy], neurons)
+            probed[probe] = PackedSpikes(shape, steps, busy[:-1], end[busy], np.concatenate(parts))
         for probe, columns in setup.columns.items():
             cells = self._plan.cells[probe.population]
             raw = traces.take(columns, axis=1).reshape(steps, *cells.shape)
@@ -199,7 +217,6 @@ class _EventSession(Session):
         if 4 * kept > self._room:
             self._room = 6 * kept
             capacity = self._room + self._plan.neurons + LANES
-            self._make_shelves()
             state = self._state = state._replace(
                 log=np.empty(capacity, np.int64), values=np.empty(capacity)
             )

@@ -49,7 +49,7 @@ LAYER = np.dtype(
         ("depth", np.int64),  # channels
         ("probe", np.int64),  # its row in a chunk's `ends`, or -1 if its spikes are not recorded
         ("shelf", np.int64),  # where its recorded spikes start in a chunk's `neurons`
-        ("recorded", np.int64),  # how many are there
+        ("recorded", np.int64),  # how many are there, until the session takes them
         ("trace", np.int64),  # where v and then j go in a row of `traces`, or -1
         ("overflows", np.int64),  # tile updates in which u wrapped or v hit the floor
         ("cursor", np.int64),  # an input's next event
@@ -96,7 +96,8 @@ class State(NamedTuple):
     carry: np.ndarray  # by place: what the voltage hands on to the next step
     marks: np.ndarray  # by tile: awake, or after a sweep the lanes that fired
     stamps: np.ndarray  # by tile: the step after its last update
-    activity: np.ndarray  # by place: the steps with an output
+    tallies: np.ndarray  # by tile: a byte for each place, which counts its steps with an output
+    activity: np.ndarray  # by place: what has spilled from those bytes
     awake: np.ndarray  # scratch: tiles
     fired: np.ndarray  # scratch: tile << 8 | lanes
     found: np.ndarray  # scratch: (begin, end, origin) of a batch's patterns
@@ -108,7 +109,7 @@ class State(NamedTuple):
 
 
 # In `counters`. Positions in `starts` count from the first spike ever, and so do HEAD and TAIL.
-NOW, HEAD, TAIL = range(3)
+NOW, HEAD, TAIL, SPILLED = range(4)
 
 
 class Chunk(NamedTuple):

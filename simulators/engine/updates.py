@@ -164,32 +164,33 @@ def _sweep(layer: Any, state: State, traces: np.ndarray, integer: bool, simple: 
     bias, bias_stride, zero = layer.coefficient[BIAS], layer.stride[BIAS], spread(0.0)
     traced, graded, trace = layer.trace >= 0, layer.graded, layer.trace - first * LANES
     synapse, gain, retention, drift, threshold, kick = _coefficients(layer, table, first)
-    # To and fro, so that each sweep starts on what the last one left in the cache.
-    tile, onward = (first + tiles - 1, -1) if state.counters[NOW] & 1 else (first, 1)
-    for _ in range(tiles):
-        place = tile * LANES
-        if not simple and varied:
-            synapse, gain, retention, drift, threshold, kick = _coefficients(layer, table, tile)
-        added = load(table, bias + (tile - first) * bias_stride)
-        if integer:
-            j, v = _in_range(layer, load(drive, place), load(carry, place) + added)
-            fired = v > threshold
-            store(drive, place, truncate(synapse * j))
-            store(carry, place, where(fired, zero, truncate(retention * v)))
-        else:
-            j = load(drive, place) + added
-            v = load(carry, place) + gain * j + drift
-            fired = v > threshold
-            kept = retention * v
-            store(drive, place, synapse * j)
-            store(carry, place, where(fired, keep * kept + kick, kept))
-        if not simple and traced:
-            store(traces, trace + place, v)
-            store(traces, trace + place + tiles * LANES, j)
-            if graded:
-                fired = v != zero
-        marks[at(tile)] = fired
-        tile += onward
+    blocks, backwards = -(-tiles // MARKS_AT_ONCE), state.counters[NOW] & 1
+    for block in range(blocks):
+        # To and fro, so that each sweep starts on what the last one left in the cache.
+        low = (blocks - 1 - block if backwards else block) * MARKS_AT_ONCE
+        for tile in range(first + low, first + min(low + MARKS_AT_ONCE, tiles)):
+            place = tile * LANES
+            if not simple and varied:
+                synapse, gain, retention, drift, threshold, kick = _coefficients(layer, table, tile)
+            added = load(table, bias + (tile - first) * bias_stride)
+            if integer:
+                j, v = _in_range(layer, load(drive, place), load(carry, place) + added)
+                fired = v > threshold
+                store(drive, place, truncate(synapse * j))
+                store(carry, place, where(fired, zero, truncate(retention * v)))
+            else:
+                j = load(drive, place) + added
+                v = load(carry, place) + gain * j + drift
+                fired = v > threshold
+                kept = retention * v
+                store(drive, place, synapse * j)
+                store(carry, place, where(fired, kick if simple else keep * kept + kick, kept))
+            if not simple and traced:
+                store(traces, trace + place, v)
+                store(traces, trace + place + tiles * LANES, j)
+                if graded:
+                    fired = v != zero
+            marks[at(tile)] = fired
 
 
 @bare
@@ -210,7 +211,7 @@ def update(layer: Any, state: State, traces: np.ndarray) -> int:
     """Returns how many tiles fired. Constant flags give each arithmetic loops of its own."""
     yes, no = flag(True), flag(False)
     if layer.kind == SWEPT:
-        if layer.varied or layer.trace >= 0:
+        if layer.varied or layer.keep or layer.trace >= 0:
             _sweep(layer, state, traces, flag(layer.integer), no)
         elif layer.integer:
             _sweep(layer, state, traces, yes, yes)

@@ -12,7 +12,6 @@ import numpy as np
 from neuro_hw import limits, progress
 from neuro_hw.cost.usage import Usage
 from neuro_hw.errors import InputError
-from neuro_hw.model import cpu_count
 from neuro_hw.signals import Spikes
 from neuro_hw.simulators.truenorth.lanes import LANES
 from neuro_hw.simulators.truenorth.tables import copy_of, lay_out
@@ -29,6 +28,7 @@ from neuro_hw.targets.truenorth.image import (
     starts,
 )
 from neuro_hw.targets.truenorth.validate import validate
+from neuro_hw.threads import cpu_count
 
 CORES_PER_THREAD = 1000  # with fewer to update in a tick, handing over costs more than it saves
 STRETCH = 32  # ticks between choices of the number of threads
