@@ -23,7 +23,7 @@ from neuro_hw.cost.estimate import estimate
 from neuro_hw.simulators.truenorth.emulator import Emulator
 from neuro_hw.targets.truenorth.synthetic import random_chip
 
-REPEATS = 7
+REPEATS = 25
 CHIP_TICKS = 1000
 
 

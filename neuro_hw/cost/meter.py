@@ -16,7 +16,7 @@ import numpy as np
 
 from neuro_hw.cost.floorplan import BACKLOG_SCALE, TOTALS, Floorplan, Wiring
 from neuro_hw.cost.usage import Usage
-from neuro_hw.jit import kernel
+from neuro_hw.jit import bare, kernel
 from neuro_hw.signals import PackedSpikes, Signal, Spikes
 
 __all__ = ["Floorplan", "Meter", "Wiring"]
@@ -25,6 +25,7 @@ __all__ = ["Floorplan", "Meter", "Wiring"]
 _WINDOW_CELLS = 2**13
 # A core's load is three words, each holding two counts, so that a message costs one addition.
 _SENT, _RECEIVED, _BACKLOG = 0, 1, 2
+_STRETCHES, _MANY = 8, 64  # a step with this many spikes is read in that many stretches
 _HALF, _LOW = 32, 2**32 - 1
 
 
@@ -79,6 +80,14 @@ def _packed(signal: Signal) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return steps[:-1], spikes.step.searchsorted(steps), spikes.index.astype(np.int32)
 
 
+@bare
+def _tally(route: int, counts: np.ndarray, taken: np.ndarray, distinct: int) -> int:
+    count = counts[route]
+    counts[route] = count + 1
+    taken[np.uint32(distinct)] = route
+    return distinct + (count == 0)
+
+
 @kernel
 def _gather(
     place: int,
@@ -103,13 +112,16 @@ def _gather(
     while place < len(busy) and busy[place] < start + steps:
         now = np.uint64(busy[place] - start)
         # Many of a step's spikes share a route, so count them first, with no branch to guess.
-        distinct = 0
-        for spike in range(np.uint64(bounds[place]), np.uint64(bounds[place + 1])):
-            route = route_of[np.uint32(neurons[spike])]
-            count = counts[route]
-            counts[route] = count + 1
-            taken[np.uint32(distinct)] = route
-            distinct += count == 0
+        # Neighbours would wait for each other's count, so stretches that lie apart take turns.
+        distinct, low, high = 0, bounds[place], bounds[place + 1]
+        length = (high - low) // _STRETCHES if high - low >= _MANY else 0
+        for spike in range(low, low + length):
+            for stretch in range(_STRETCHES):
+                neuron = neurons[np.uint64(spike + stretch * length)]
+                distinct = _tally(route_of[np.uint32(neuron)], counts, taken, distinct)
+        for spike in range(low + _STRETCHES * length, high):
+            neuron = neurons[np.uint64(spike)]
+            distinct = _tally(route_of[np.uint32(neuron)], counts, taken, distinct)
         for entry in range(distinct):
             route = taken[entry]
             count, counts[route] = np.int64(counts[route]), 0
