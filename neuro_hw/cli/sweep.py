@@ -144,7 +144,10 @@ def _show(table: pd.DataFrame, out: str, streams: bool) -> None:
     legend = ["Means per sample."]
     legend += [f"Error is the {name}." for name in summary["error_name"].dropna().unique()]
     if "energy" in shown:
-        legend.append("Energy and latency are estimates, with the chip at its own pace.")
+        legend.append(
+            "Energy and latency are estimates, at the sensor's pace for a library network "
+            "and else at the chip's own."
+        )
     if "power" in shown:
         legend.append("Power is at the sensor's pace.")
     terminal.say(" ".join(legend))

@@ -97,6 +97,8 @@ def _run_library(point: Point, options: dict[str, Any], sample: Sample, steps: i
         answer = pipeline.run(*recordings, steps=steps)
         truth = stimulus.truth if stimulus else pipeline.circuit.truth_in(recordings)
         row = _counted(answer.result)
+        if cost := answer.result.cost:  # a sensor feeds it, so a quick chip waits
+            row |= {"energy": cost.live_step_energy * cost.steps, "latency": cost.live_latency}
         if truth is not None:
             score = pipeline.circuit.score(answer.table, truth)
             row |= {"error": score.value, "error_name": f"{score.name} ({score.unit})"}

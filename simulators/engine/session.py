@@ -198,12 +198,7 @@ class _EventSession(Session):
             entry["cursor"] = total
             entry["end"] = total = total + len(lists[-1][0])
         step, neuron, value = zip(*lists, strict=True) if lists else ([_NO_VALUES],) * 3
-        as_words = {"dtype": np.int64, "casting": "unsafe"}
-        return (
-            np.concatenate(step, **as_words),  # type: ignore[call-overload]
-            np.concatenate(neuron, **as_words),  # type: ignore[call-overload]
-            np.concatenate(value, dtype=np.float64),
-        )
+        return _joined(step, np.int64), _joined(neuron, np.int64), _joined(value, np.float64)
 
     def _forget(self) -> None:
         """Drop the spikes that no delay can still reach, and grow the log if few went."""
@@ -224,3 +219,8 @@ class _EventSession(Session):
         if state.layers["graded"].any():
             state.values[:kept] = values
         state.counters[tables.TAIL] = oldest
+
+
+def _joined(parts: Sequence[np.ndarray], dtype: type) -> np.ndarray:
+    """In the one form that the kernel is compiled for. A lone part is seldom copied."""
+    return np.require(parts[0] if len(parts) == 1 else np.concatenate(parts), dtype, ("C", "W"))

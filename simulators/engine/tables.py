@@ -22,6 +22,7 @@ SWEPT = 3  # any float neuron, updated at every step
 COEFFICIENTS = ("synapse", "gain", "retention", "drift", "threshold", "kick", "bias")
 SYNAPSE, GAIN, RETENTION, DRIFT, THRESHOLD, KICK, BIAS = range(len(COEFFICIENTS))
 LOOK_AHEAD = 8  # awake tiles by which fetching runs ahead of updating
+SHORT_SLEEP = 16  # steps; quicker to go through than to test whether anything is left
 DECAY_TABLE = 512  # powers of a leaky layer's retention
 
 LAYER = np.dtype(

@@ -31,6 +31,7 @@ from neuro_hw.simulators.engine.tables import (
     LOOK_AHEAD,
     NOW,
     RETENTION,
+    SHORT_SLEEP,
     SWEPT,
     SYNAPSE,
     THRESHOLD,
@@ -107,12 +108,24 @@ def _decay(table: np.ndarray, powers: int, steps: int) -> float:
 
 
 @bare
+def _decay_rounding(table: np.ndarray, powers: int, steps: int, retention: Any, v: Any) -> Any:
+    """Rounding at each step has no closed form, but it only ever shrinks a value."""
+    if steps > SHORT_SLEEP and not magnitude(v * spread(_decay(table, powers, steps))) > spread(
+        0.99
+    ):
+        return spread(0.0)
+    for _ in range(steps):
+        v = truncate(retention * v)
+    return v
+
+
+@bare
 def _update_sleepers(layer: Any, state: State, count: int, now: int, integer: bool) -> int:
     """SUMMING and LEAKY layers."""
     table, drive, carry, stamps = state.coefficients, state.drive, state.carry, state.stamps
     keep, varied, powers, zero = spread(layer.keep), layer.varied, layer.powers, spread(0.0)
-    leaky = layer.kind == LEAKY
-    apart = leaky or (integer and layer.wraps)  # the voltage is not kept in the drive
+    leaky, wraps = layer.kind == LEAKY, integer and layer.wraps != 0
+    apart = leaky or wraps  # the voltage is not kept in the drive
     _, gain, retention, _, threshold, kick = _coefficients(layer, table, layer.first)
     firing = 0
     for entry in range(count):
@@ -127,18 +140,16 @@ def _update_sleepers(layer: Any, state: State, count: int, now: int, integer: bo
         if leaky:
             prefetch(stamps, coming)
             missed, stamps[at(tile)] = now - stamps[at(tile)], now + 1
-            decayed = rest * spread(_decay(table, powers, missed))
-            if integer and magnitude(decayed) > spread(0.99):
-                # Rounding at each step has no closed form. It only ever shrinks a value, though,
-                # so what would fall below 1 without it is 0.
-                for _ in range(missed):
-                    rest = truncate(retention * rest)
+            if integer:
+                rest = _decay_rounding(table, powers, missed, retention, rest)
             else:
-                rest = zero if integer else decayed
-        if integer:
+                rest = rest * spread(_decay(table, powers, missed))
+        if not integer:
+            v = gain * v + rest
+        elif wraps or spread(-STATE_MAX) > v + rest:
             v = (_in_range(layer, v, rest) if apart else _in_range(layer, zero, v))[1]
         else:
-            v = gain * v + rest
+            v = v + rest  # past the top it fires, clipped or not
         fired = v > threshold
         kept = retention * v
         kept = (

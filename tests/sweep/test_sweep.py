@@ -97,6 +97,13 @@ def test_library_networks_are_scored_on_their_stimulus():
     assert (table["error"] < 20).all()
 
 
+def test_a_library_network_is_priced_at_the_pace_of_its_sensor():
+    table = sweep("flow", chips=["loihi2", "truenorth"], workers=0)
+    assert table["energy"].tolist() == pytest.approx(
+        list(table["power"] * table["steps_run"] / 1e3)
+    )
+
+
 def test_work_left_to_the_host_is_noted_and_kept_off_the_front():
     table = sweep(relay(), [SAMPLES[0] * 0.7], labels=[0], chips="loihi1", workers=0)
     assert table["cores"][0] == 0 and "The host runs" in table["notes"][0]
