@@ -85,11 +85,15 @@ def _record(
 def _admit(layer: Any, state: State, chunk: Chunk, step: int, head: int) -> int:
     """Log an input's events of this step. Its rows hold one channel after another."""
     event, plane, width = layer.cursor, layer.plane, layer.width
+    line_end = shift = 0
     while event < layer.end and chunk.step[at(event)] == step:
         neuron = chunk.neuron[at(event)]
-        channel = whole(small(neuron) // small(plane))
-        row = whole(small(neuron - channel * plane) // small(width))
-        state.log[at(head)] = row << 32 | neuron - channel * (plane - width) - row * width
+        if not line_end - width <= neuron < line_end:  # neighbours share these divisions
+            channel = whole(small(neuron) // small(plane))
+            row = whole(small(neuron - channel * plane) // small(width))
+            line_end = channel * plane + (row + 1) * width
+            shift = (row << 32) + (channel + 1) * width - line_end
+        state.log[at(head)] = neuron + shift
         if layer.graded:
             state.values[at(head)] = chunk.value[at(event)]
         head += 1
