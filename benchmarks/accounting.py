@@ -5,13 +5,13 @@
 On `loihi`, `Model.run` on the bare emulator, which records only the outputs, is held against the
 backend, which also records every layer, meters it and prices the run. The `truenorth` emulator
 counts as it goes and cannot run without, so there the time is that of gathering and pricing its
-counters. Times are CPU times, the best of several runs.
+counters. Each time is the best of several runs, by the wall clock and in CPU time over all threads.
 """
 
 import sys
 from collections.abc import Callable
 from copy import copy
-from time import process_time
+from time import perf_counter, process_time
 
 import numpy as np
 import workloads
@@ -27,18 +27,22 @@ REPEATS = 25
 CHIP_TICKS = 1000
 
 
+def clocks() -> np.ndarray:
+    return np.array([perf_counter(), process_time()])
+
+
 def best(*jobs: Callable[[], object]) -> np.ndarray:
     """The jobs take turns, so that a slow spell of the machine hits all alike."""
-    times = np.zeros((REPEATS + 1, len(jobs)))
+    times = np.zeros((REPEATS + 1, len(jobs), 2))
     for row in times:
         for column, job in enumerate(jobs):
-            began = process_time()
+            began = clocks()
             job()
-            row[column] = process_time() - began
+            row[column] = clocks() - began
     return times[1:].min(axis=0)
 
 
-def on_loihi(name: str) -> tuple[float, float]:
+def on_loihi(name: str) -> tuple[np.ndarray, np.ndarray]:
     workload = workloads.make(name)
     with nh.compile(workload.program(), "loihi") as model:
         emulator = copy(model.engine.raw)
@@ -52,24 +56,25 @@ def on_loihi(name: str) -> tuple[float, float]:
     return without, with_accounts - without
 
 
-def on_truenorth() -> tuple[float, float]:
+def on_truenorth() -> tuple[np.ndarray, np.ndarray]:
     emulator, chip = Emulator(random_chip(20.0)), load_chip("truenorth")
     run = emulator.start(np.zeros(0, np.int64), threads=1)
     run.advance({}, 1)
-    began = process_time()
+    began = clocks()
     run.advance({}, CHIP_TICKS)
-    ran = process_time()
+    ran = clocks()
     assert estimate(run.usage(), chip, steps=run.ticks, dt=1e-3, lag=0).energy
-    return ran - began, process_time() - ran
+    return ran - began, clocks() - ran
 
 
 def main(names: list[str]) -> None:
-    print(f"{'backend':10} {'workload':20} {'emulator':>10} {'accounting':>11} {'adds':>6}")
+    print("| Backend | Workload | Emulator | Added wall time | Added CPU time |")
+    print("|---|---|---|---|---|")
     for name in names or [*workloads.HEADLINE, "full-chip"]:
         backend = "truenorth" if name == "full-chip" else "loihi"
         run, added = on_truenorth() if name == "full-chip" else on_loihi(name)
-        figures = f"{run * 1e3:7.1f} ms {added * 1e3:8.1f} ms {added / run:6.1%}"
-        print(f"{backend:10} {name:20} {figures}", flush=True)
+        wall, cpu = added / run
+        print(f"| `{backend}` | {name} | {run[0] * 1e3:,.0f} ms | {wall:.0%} | {cpu:.0%} |")
 
 
 if __name__ == "__main__":
