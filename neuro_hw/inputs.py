@@ -88,16 +88,20 @@ def _in_order(spikes: Spikes, port: Input) -> Spikes:
             "Give two flat arrays of whole numbers, of one length."
         )
     step, index = step.astype(np.int64, copy=False), index.astype(np.int64, copy=False)
-    for name, values, count in ("step", step, spikes.steps), ("index", index, spikes.size):
+    # Where the index does not rise, the step must. Those places hold the extremes too.
+    (turns,) = (index[1:] <= index[:-1]).nonzero()
+    rising = (step[1:] >= step[:-1]).all() and (step[turns + 1] > step[turns]).all()
+    ends = np.concatenate([turns, turns + 1, [0, -1]]) if rising else slice(None)
+    for name, values, count in (
+        ("step", step[ends], spikes.steps),
+        ("index", index[ends], spikes.size),
+    ):
         if values.view(np.uint64).max() >= count:  # read without its sign, -1 is too large too
             raise InputError(
                 f"Input {port.name!r} got Spikes whose {name} runs from {values.min()} to "
                 f"{values.max()}. Keep it within 0 to {count - 1}."
             )
-    checked = Spikes(tuple(spikes.shape), spikes.steps, step, index)
-    keys = checked.keys
-    rising = (keys[1:] > keys[:-1]).all()
-    return checked if rising else Spikes.of(spikes.shape, spikes.steps, step, index)
+    return (Spikes if rising else Spikes.of)(tuple(spikes.shape), spikes.steps, step, index)
 
 
 def _numbers(value: Any, port: Input) -> np.ndarray:
