@@ -41,7 +41,7 @@ def runners_for(workload: str) -> list[str]:
     if workload in workloads.GRID:
         # Norse does the same work at any activity, so its only chance is where that is highest.
         return [*runners, "norse"] if workload.endswith("-30") else runners
-    # Lava needs many minutes for all but the smallest workload.
+    # Lava is far behind on the smallest network, and its time grows with the neurons.
     return ["native", "loihi", *runners[1:], "norse", *["lava"] * (workload == "recurrent")]
 
 

@@ -54,7 +54,7 @@ def make(name: str) -> Workload:
 
 def data_folder() -> Path:
     if "NEURO_HW_DATA" not in os.environ:
-        raise SystemExit("This workload needs recordings. Set NEURO_HW_DATA; see docs/speed.md.")
+        raise SystemExit("This workload needs recordings. Set NEURO_HW_DATA; see docs/testing.md.")
     return Path(os.environ["NEURO_HW_DATA"])
 
 
