@@ -40,6 +40,7 @@ UNITS = {
     "km/h": 1 / 3.6,
     "min": 60.0,
 }
+_LOG_ROWS = 20  # from here up, a table was logged and not typed
 _UNIX_NS = 1e17  # from here up, a time can only be Unix time in nanoseconds, as ROS writes it
 _UNIT_SPELLINGS = {
     # From Excel on Windows, both ° and µ arrive as \ufffd. Only µ has a letter after it.
@@ -77,6 +78,7 @@ def read_table(
     optional: Sequence[str] = (),
     text: Sequence[str] = (),
     time_unit: str | None = None,
+    slow_rows: bool = False,
 ) -> pd.DataFrame:
     """A table that has `columns`, under lower-case names.
 
@@ -84,6 +86,7 @@ def read_table(
     was not asked for is kept if it has any, with NaN in its other cells. Where the header gives a
     unit, values are converted to seconds, metres and radians; `attrs["scales"]` has the factors,
     and `attrs["notes"]` says so. `time_unit` is the unit of `t` where the header gives none.
+    Without either, a log whose rows are a second or more apart is refused, unless `slow_rows`.
     """
     if time_unit is not None and time_unit not in UNIT_US:
         raise InputError(f"Unknown time unit {time_unit!r}. Choose from: {', '.join(UNIT_US)}.")
@@ -99,8 +102,9 @@ def read_table(
         if name in text:
             continue
         if name == "t" and name in strict:
-            unit, remarks = _time_unit(table[name].to_numpy(), unit, time_unit)
-            notes += [f"{Path(path).name}: {remark}" for remark in remarks]
+            if unit and time_unit not in (None, unit):
+                notes.append(f"{Path(path).name} states t in {unit}, so that unit was used.")
+            unit = unit or time_unit or _time_unit(path, table[name].to_numpy(), slow_rows)
         if name not in strict and not (unit in UNITS and np.isfinite(table[name]).any()):
             del table[name]
         elif unit not in UNITS:
@@ -114,21 +118,15 @@ def read_table(
     return table
 
 
-def _time_unit(t: np.ndarray, stated: str, given: str | None) -> tuple[str, list[str]]:
-    """The unit to read t in, and what the user should know about it."""
-    if stated:
-        overruled = given not in (None, stated)
-        return stated, [f"The file states t in {stated}, so that unit was used."] * overruled
-    if given:
-        return given, []
+def _time_unit(path: PathLike, t: np.ndarray, slow_rows: bool) -> str:
     if t[0] >= _UNIX_NS:
-        return "ns", []
-    if len(t) > 1 and (gap := np.median(np.diff(t))) > 1:
-        return "", [
-            f"t was read in seconds, which puts its rows {gap:g} s apart. If it is in another "
-            "unit, name that in the header, as in t [ms]."
-        ]
-    return "", []
+        return "ns"
+    if not slow_rows and len(t) >= _LOG_ROWS and (gap := np.median(np.diff(t))) >= 1:
+        raise InputError(
+            f"{path}: t rises by {gap:g} a row, so it may not be in seconds. Name its unit in the "
+            "header, as in t [ms] or t [s], or give --time-unit."
+        )
+    return ""
 
 
 def spellings(name: str) -> tuple[str, ...]:

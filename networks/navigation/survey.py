@@ -77,7 +77,7 @@ def read_survey(path: PathLike) -> Survey:
     from neuro_hw.tables import read_table
 
     truth = ("true_x", "true_y", "true_z", "true_yaw")
-    table = read_table(path, ("t", "x", "y", "yaw"), optional=("z", *truth))
+    table = read_table(path, ("t", "x", "y", "yaw"), optional=("z", *truth), slow_rows=True)
     arrays = {"t": table["t"], "odometry": table.reindex(columns=[*"xyz", "yaw"], fill_value=0)}
     if "true_x" in table and "true_y" in table:
         arrays["reference"] = table.reindex(columns=truth, fill_value=0)

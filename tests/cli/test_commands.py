@@ -217,6 +217,7 @@ def test_a_navigation_table_is_read_in_its_unit(cli, header, times, option):
     assert "e+" not in Path("h.csv").read_text()
 
 
-def test_milliseconds_taken_for_seconds_get_a_note(cli):
-    Path("gyro.csv").write_text("t,omega\n0,1\n5,1\n10,1\n")
-    assert "rows 5 s apart" in cli("run head-direction -i gyro.csv --steps 10").err
+def test_milliseconds_are_not_taken_for_seconds(cli):
+    Path("gyro.csv").write_text("t,omega\n" + "".join(f"{t},1\n" for t in range(30)))
+    assert "rises by 1 a row" in cli("run head-direction -i gyro.csv", status=2).err
+    assert ": 10 steps" in cli("run head-direction -i gyro.csv --time-unit s --steps 10").out
