@@ -45,11 +45,14 @@ def test_a_float_network_ends_within_two_points_on_the_chip(task, target):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("target", ["loihi", "truenorth"])
-def test_the_energy_term_halves_the_dynamic_energy(task, target):
-    graph, train, test = task
-    tuned = tune(graph, train, target, held_out=test, steps=tasks.STEPS, **tasks.FRUGAL)
+def test_the_energy_term_halves_the_dynamic_energy(target):
+    # The manual's experiment, on a seed that the weight was not chosen on.
+    train, test = tasks.moving_shapes(480, 2), tasks.moving_shapes(400, 3)
+    graph = tasks.trained_in_float(tasks.untrained("dense", 1), train, test, 1).graph
+    settings = {"batch_size": 32, "steps": tasks.STEPS, "seed": 1, **tasks.FRUGAL}
+    tuned = tune(graph, train, target, held_out=test, **settings)
     assert tuned.after.dynamic_energy <= tuned.before.dynamic_energy / 2
-    assert round(100 * (tuned.before.accuracy - tuned.after.accuracy)) <= 2
+    assert tuned.before.accuracy - tuned.after.accuracy <= 0.02
 
 
 @pytest.mark.thorough
