@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from neuro_hw.weights import Weights
 
 Quantity = Literal["output", "voltage", "current"]
+SUMMARY = "summary.txt"  # of an export
 
 
 class Probe(NamedTuple):
@@ -132,5 +133,5 @@ class Target:
 
     chip: str
     export: Callable[[Program, Options, Path], str]
-    optional_files: tuple[str, ...] = ()  # removed if left over from another network's export
+    optional_files: tuple[str, ...] = ()  # removed if left over, and named in the earlier SUMMARY
     carry: Callable[[Program, Options], Carried] | None = None  # for training with the chip

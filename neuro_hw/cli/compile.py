@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from neuro_hw import files, progress, registry
+from neuro_hw.backend import SUMMARY
 from neuro_hw.cli import options, terminal
 from neuro_hw.cli.job import Job
 from neuro_hw.cli.options import option
@@ -35,17 +36,27 @@ def command(
     program = load(source, job.dt, shared.reset)
     program, chosen = chip_options(program, found.chip, shared.chip, samples, shared.step_time)
     progress.report(f"Compiling for {target}")
+    leftovers = _exported_earlier(Path(out), found.optional_files)
     with files.filling(out) as folder:
         summary = found.export(program, replace(chosen, settings=job.backend_settings), folder)
         written = sorted(each.name for each in folder.iterdir())
         touched = {Path(out, name).resolve() for name in (*written, *found.optional_files)}
         if not job.library and Path(network).resolve() in touched:
             raise InputError(f"--out {out} would replace {network}. Choose another folder.")
-    for stale in set(found.optional_files) - set(written):
+    for stale in leftovers - set(written):
         Path(out, stale).unlink(missing_ok=True)
     terminal.note([*job.notes, *program.notes])
     terminal.say(summary)
     terminal.say(f"Wrote {', '.join(written)} in {out}")
+
+
+def _exported_earlier(folder: Path, names: tuple[str, ...]) -> set[str]:
+    """A config.json or network.net that no summary names is the user's own."""
+    try:
+        words = (folder / SUMMARY).read_text(encoding="utf-8", errors="replace").split()
+    except OSError:
+        return set()
+    return set(names).intersection(words)
 
 
 def _graph_and_sample(job: Job) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neuro_hw.backend import Carried, Options, Target
+from neuro_hw.backend import SUMMARY, Carried, Options, Target
 from neuro_hw.errors import UnsupportedError
 from neuro_hw.program import Program
 from neuro_hw.targets.host import chip_calibration, host_note, split_host
@@ -18,7 +18,6 @@ from neuro_hw.targets.loihi.quantise import as_carried
 from neuro_hw.targets.loihi.rows import scale_rows
 from neuro_hw.targets.loihi.subtract import subtracts
 
-SUMMARY = "summary.txt"
 NETX = "network.net"
 NETX_8_BITS = "network-8bit.net"
 

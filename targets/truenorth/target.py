@@ -7,14 +7,14 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from neuro_hw.backend import Carried, LinearLeak, Options, Target
+from neuro_hw.backend import SUMMARY, Carried, LinearLeak, Options, Target
 
 if TYPE_CHECKING:
     from neuro_hw.program import Program
     from neuro_hw.targets.truenorth.compiler import Compiled
 
 RANC_CORES, RANC_CONFIGURATION = "input.json", "config.json"
-ARRAYS, PINS, SUMMARY = "cores.npz", "pins.json", "summary.txt"
+ARRAYS, PINS = "cores.npz", "pins.json"
 MARGIN = 0.01  # of one unit of potential, so that floating-point noise decides no tie
 
 

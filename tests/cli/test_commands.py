@@ -120,6 +120,7 @@ def test_compile_removes_stale_files_but_never_its_network(cli, files, monkeypat
     Path("built").mkdir()
     for name in ("old.net", "mine.txt"):
         Path("built", name).touch()
+    Path("built/summary.txt").write_text("old.net holds the network for lava-dl.")
     cli("compile net.nir --target loihi --out built")
     assert (Path("built/old.net").exists(), Path("built/mine.txt").exists()) == (False, True)
     assert "would replace" in cli("compile net.nir --target loihi --out .", status=2).err

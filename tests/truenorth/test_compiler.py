@@ -201,3 +201,11 @@ def test_ranc_files_of_an_earlier_network_are_removed(tmp_path):
         words = ["compile", tmp_path / "net.nir", "--target", "truenorth", "--out", tmp_path]
         assert main(list(map(str, words))) == 0
         assert {(tmp_path / name).exists() for name in ("input.json", "config.json")} == {kept}
+
+
+def test_a_users_own_config_is_not_taken_for_a_leftover(tmp_path):
+    (tmp_path / "config.json").write_text("mine")
+    nir.write(tmp_path / "net.nir", chain(1, nir.Linear(np.ones((1, 1))), leaky(1, 1, tau=10)))
+    words = ["compile", tmp_path / "net.nir", "--target", "truenorth", "--out", tmp_path]
+    assert [main(list(map(str, words))) for _ in range(2)] == [0, 0]
+    assert (tmp_path / "config.json").read_text() == "mine"
