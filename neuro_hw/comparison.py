@@ -150,11 +150,7 @@ class _Lineup:
             self._options[name] = own
         if not self._options:
             raise InputError(f"Name a backend, from: {', '.join(registry.names('backend'))}.")
-        if unused:
-            raise InputError(
-                f"None of {', '.join(self._options)} takes {min(unused)}. "
-                "Leave it out, or add a backend that does."
-            )
+        registry.refuse_unused(unused, self._options)
         for name in list(self._options):
             with self.trying(name):
                 registry.backend(name)

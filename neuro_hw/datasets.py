@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,7 +12,7 @@ import numpy as np
 from neuro_hw.errors import InputError
 from neuro_hw.files import PathLike
 from neuro_hw.program import Program
-from neuro_hw.signals import Signal, Spikes
+from neuro_hw.signals import PackedSpikes, Signal, Spikes
 
 Rule = Literal["count", "peak", "last"]
 LABELS_FILE = "labels.csv"
@@ -146,8 +145,8 @@ def first_output_step(signal: Signal) -> int | None:
     if not signal.count:
         return None
     if isinstance(signal, Spikes):
-        # Not signal.step[0], which would unpack all spikes to four times their memory for good.
-        return bisect(range(signal.steps), 0, key=lambda step: signal.window(0, step + 1).count)
+        # Asking packed spikes for `step` would unpack them to four times their memory for good.
+        return int((signal.busy if isinstance(signal, PackedSpikes) else signal.step)[0])
     return int(signal.values.reshape(signal.steps, -1).any(axis=1).argmax())
 
 

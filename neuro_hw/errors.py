@@ -13,6 +13,10 @@ class InputError(NeuroHWError):
     """An input, data file or option cannot be used as given."""
 
 
+class OtherKindError(InputError):
+    """A file is not damaged, but holds something else than what was looked for."""
+
+
 class OutputError(NeuroHWError):
     """An output file could not be written. Any earlier file is still whole."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
@@ -48,6 +49,14 @@ def require(purpose: str, install: str, *modules: str) -> None:
         *others, last = missing
         named, them = (f"{', '.join(others)} and {last}", "them") if others else (last, "it")
         raise NotInstalledError(f"{purpose} needs {named}. Install {them} with:\n  {install}")
+
+
+def refuse_unused(options: Collection[str], backends: Iterable[str]) -> None:
+    if options:
+        raise InputError(
+            f"None of {', '.join(backends)} takes {min(options)}. "
+            "Leave it out, or add a backend that does."
+        )
 
 
 def backend(name: str) -> Backend:

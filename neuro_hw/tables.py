@@ -21,9 +21,9 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from neuro_hw.errors import InputError
+from neuro_hw.errors import InputError, OtherKindError
 from neuro_hw.events.recording import COLUMN_NAMES
-from neuro_hw.events.source import UNIT_US
+from neuro_hw.events.source import EPOCH_NS, check_time_unit
 from neuro_hw.files import PathLike
 
 HEAD_LINES = 500  # the header must be among these
@@ -41,7 +41,6 @@ UNITS = {
     "min": 60.0,
 }
 _LOG_ROWS = 20  # from here up, a table was logged and not typed
-_UNIX_NS = 1e17  # from here up, a time can only be Unix time in nanoseconds, as ROS writes it
 _UNIT_SPELLINGS = {
     # From Excel on Windows, both ° and µ arrive as \ufffd. Only µ has a letter after it.
     "°|\ufffd(?![a-z])": "deg",
@@ -88,8 +87,7 @@ def read_table(
     and `attrs["notes"]` says so. `time_unit` is the unit of `t` where the header gives none.
     Without either, a log whose rows are a second or more apart is refused, unless `slow_rows`.
     """
-    if time_unit is not None and time_unit not in UNIT_US:
-        raise InputError(f"Unknown time unit {time_unit!r}. Choose from: {', '.join(UNIT_US)}.")
+    check_time_unit(time_unit)
     layout = find_layout(path, head(path), {name: spellings(name) for name in columns})
     strict = [name for name in (*columns, *optional) if name in layout.positions]
     blocks = list(read_blocks(path, layout, strict, text))
@@ -119,7 +117,7 @@ def read_table(
 
 
 def _time_unit(path: PathLike, t: np.ndarray, slow_rows: bool) -> str:
-    if t[0] >= _UNIX_NS:
+    if t[0] >= EPOCH_NS:  # as ROS writes it
         return "ns"
     if not slow_rows and len(t) >= _LOG_ROWS and (gap := np.median(np.diff(t))) >= 1:
         raise InputError(
@@ -234,7 +232,7 @@ def find_layout(path: PathLike, lines: list[str], wanted: Mapping[str, Sequence[
     )
 
 
-class MissingHeaderError(InputError):
+class MissingHeaderError(OtherKindError):
     def __init__(self, message: str, partial: bool = False) -> None:
         super().__init__(message)
         self.partial = partial  # some of the columns were named

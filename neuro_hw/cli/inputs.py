@@ -14,7 +14,7 @@ import numpy as np
 
 from neuro_hw import events
 from neuro_hw.cli.options import Shared, parse_size
-from neuro_hw.errors import InputError
+from neuro_hw.errors import InputError, OtherKindError
 from neuro_hw.events.reading import plain_array
 
 if TYPE_CHECKING:
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 _EVENT_OPTIONS = ("crop", "downsample", "denoise", "drop_hot_pixels")
 _TIME_OPTIONS = ("time_unit", "start", "stop")
-# How the readers say that a file is of another kind, and not just damaged.
-_NO_EVENTS = ("holds no events", "header must name")
 # An event may cause dozens of output spikes, all of which are held until its chunk is decoded.
 _CHUNK_EVENTS = 2**14
 
@@ -111,9 +109,7 @@ class InputFiles:
             return array
         try:
             return events.EventFile(path, size, self._shared.time_unit)
-        except InputError as error:
-            if not any(sign in str(error) for sign in _NO_EVENTS):
-                raise
+        except OtherKindError as error:
             raise InputError(
                 f"{error} If it holds a value for each step and input instead, give a .npy array "
                 "(steps, *shape), or one array of several as FILE.npz::NAME."

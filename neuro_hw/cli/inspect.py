@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from neuro_hw import registry
 from neuro_hw.cli import options, terminal
 from neuro_hw.cli.job import Job
-from neuro_hw.errors import InputError, NeuroHWError, NotInstalledError
+from neuro_hw.errors import NeuroHWError, NotInstalledError
 
 if TYPE_CHECKING:
     from neuro_hw.frontend import Graph
@@ -35,11 +35,7 @@ def command(
     for name in options.listed(backends):
         registry.load("backend", name)
     taken = {key for name in names for key in registry.load("backend", name).settings}
-    if unused := sorted(job.backend_settings.keys() - taken):
-        raise InputError(
-            f"None of {', '.join(names)} takes {unused[0]}. "
-            "Leave it out, or add a backend that does."
-        )
+    registry.refuse_unused(job.backend_settings.keys() - taken, names)
     from neuro_hw import frontend
     from neuro_hw.frontend.reader import blaming
 

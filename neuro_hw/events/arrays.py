@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from neuro_hw import limits
-from neuro_hw.errors import InputError, NeuroHWError
+from neuro_hw.errors import InputError, NeuroHWError, OtherKindError
 from neuro_hw.events.recording import find_columns, structured_columns, whole_numbers
 from neuro_hw.events.source import PACKET_EVENTS, Notes, Packet, Source, guess_order
 
@@ -107,7 +107,7 @@ def _source(
         everywhere = _recordings(arrays)
         found = [name for name in everywhere if f"{name}/".startswith(f"{part}/".lstrip("/"))]
         if not everywhere:
-            raise InputError(
+            raise OtherKindError(
                 f"{path} holds no events. They must be arrays named t, x, y and p, a structured "
                 "array with these fields, or a matrix with four columns."
             )

@@ -23,7 +23,15 @@ from neuro_hw.events.recording import (
     size_note,
     whole_numbers,
 )
-from neuro_hw.events.source import UNIT_US, Notes, Packet, Source, guess_unit, microseconds
+from neuro_hw.events.source import (
+    UNIT_US,
+    Notes,
+    Packet,
+    Source,
+    check_time_unit,
+    guess_unit,
+    microseconds,
+)
 from neuro_hw.files import PathLike
 
 # Streaming sorts within two such batches, and a shorter file is parsed only once.
@@ -76,8 +84,7 @@ class EventFile:
     def __init__(
         self, path: PathLike, size: Sequence[int] | None = None, time_unit: str | None = None
     ) -> None:
-        if time_unit is not None and time_unit not in UNIT_US:
-            raise InputError(f"Unknown time unit {time_unit!r}. Choose from: {', '.join(UNIT_US)}.")
+        check_time_unit(time_unit)
         if size is not None and (np.ndim(size) != 1 or len(size) != 2):
             raise InputError(f"size must be (width, height), not {size!r}.")
         given = None if size is None else checked_size(*size)

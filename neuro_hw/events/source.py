@@ -18,7 +18,7 @@ PACKET_EVENTS = 2**17
 UNIT_US = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 # The orders in which data sets and camera software write columns without names.
 COLUMN_ORDERS = ("txyp", "xypt", "xytp", "tpxy")
-_EPOCH_NS = 10**17  # as microseconds, this would be the year 5138
+EPOCH_NS = 10**17  # as microseconds, this would be the year 5138
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def guess_unit(path: Path, t: np.ndarray, notes: Notes) -> str:
     """The unit of times that come without one."""
     t = t[np.isfinite(t)]
     if t.dtype.kind != "f" or not (t % 1).any():
-        unit = "ns" if len(t) and t.max() >= _EPOCH_NS else "us"
+        unit = "ns" if len(t) and t.max() >= EPOCH_NS else "us"
     else:
         # Microseconds written as seconds need more than three decimals; as milliseconds, three.
         fraction = t.astype(np.float64) % 1 * 1e3
@@ -108,3 +108,8 @@ def microseconds(t: np.ndarray, unit: str, rounding: bool) -> np.ndarray:
             fraction, whole = np.modf(t.astype(np.float64))
             t = np.rint(whole * UNIT_US[unit] + fraction * UNIT_US[unit])
     return whole_numbers(t, "t").astype(np.int64, copy=False)
+
+
+def check_time_unit(unit: str | None) -> None:
+    if unit is not None and unit not in UNIT_US:
+        raise InputError(f"Unknown time unit {unit!r}. Choose from: {', '.join(UNIT_US)}.")

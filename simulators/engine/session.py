@@ -78,8 +78,7 @@ class _EventSession(Session):
         self._room = _ROOM
         places = plan.tiles * LANES
         memory = aligned_zeros(2 * places + _STAGGER, np.float64)
-        # Room for a step in which every neuron fires. Pages that are never used cost nothing.
-        capacity = self._room + plan.neurons + LANES
+        capacity = self._capacity()
         self._state = tables.State(
             # Copied as plain words, which is many times quicker than field by field.
             layers=setup.layers.view(np.int64).copy().view(tables.LAYER),
@@ -100,6 +99,10 @@ class _EventSession(Session):
             counters=np.zeros(4, np.int64),
         )
         self._make_shelves([0] * len(setup.spiking))
+
+    def _capacity(self) -> int:
+        """Of the log: room for a step in which every neuron fires. Unused pages cost nothing."""
+        return self._room + self._plan.neurons + LANES
 
     def _make_shelves(self, spare: list[int]) -> None:
         """A call records no more than the log takes. `spare` holds what earlier ones recorded."""
@@ -211,7 +214,7 @@ class _EventSession(Session):
         log, values = state.log[live], state.values[live]
         if 4 * kept > self._room:
             self._room = 6 * kept
-            capacity = self._room + self._plan.neurons + LANES
+            capacity = self._capacity()
             state = self._state = state._replace(
                 log=np.empty(capacity, np.int64), values=np.empty(capacity)
             )

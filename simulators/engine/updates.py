@@ -110,10 +110,10 @@ def _decay(table: np.ndarray, powers: int, steps: int) -> float:
 @bare
 def _decay_rounding(table: np.ndarray, powers: int, steps: int, retention: Any, v: Any) -> Any:
     """Rounding at each step has no closed form, but it only ever shrinks a value."""
-    if steps > SHORT_SLEEP and not magnitude(v * spread(_decay(table, powers, steps))) > spread(
-        0.99
-    ):
-        return spread(0.0)
+    if steps > SHORT_SLEEP:
+        unrounded = v * spread(_decay(table, powers, steps))
+        if not magnitude(unrounded) > spread(0.99):
+            return spread(0.0)
     for _ in range(steps):
         v = truncate(retention * v)
     return v
@@ -146,8 +146,10 @@ def _update_sleepers(layer: Any, state: State, count: int, now: int, integer: bo
                 rest = rest * spread(_decay(table, powers, missed))
         if not integer:
             v = gain * v + rest
-        elif wraps or spread(-STATE_MAX) > v + rest:
-            v = (_in_range(layer, v, rest) if apart else _in_range(layer, zero, v))[1]
+        elif wraps:
+            v = _in_range(layer, v, rest)[1]
+        elif spread(-STATE_MAX) > v + rest:
+            v = _in_range(layer, zero, v + rest)[1]
         else:
             v = v + rest  # past the top it fires, clipped or not
         fired = v > threshold
