@@ -133,7 +133,16 @@ def test_spikes_built_by_hand_may_come_in_any_order(model):
 
 
 @pytest.mark.parametrize(
-    ("step", "index"), [([5], [0]), ([-1], [0]), ([0], [3]), ([0.5], [0]), ([0, 1], [0])]
+    ("step", "index"),
+    [
+        ([5], [0]),
+        ([-1], [0]),
+        ([0], [3]),
+        ([0.5], [0]),
+        ([0, 1], [0]),
+        ([0, 1, 2], [0, 3, 1]),
+        ([0, 1, 2], [1, -1, 2]),
+    ],
 )
 def test_spikes_that_have_no_place_in_the_signal_are_refused(model, step, index):
     with pytest.raises(nh.InputError, match="got Spikes whose"):

@@ -117,6 +117,17 @@ def test_trouble_with_the_kernel_cache_costs_only_time(monkeypatch):
     assert run() == ["4", "0.5", "1"]
 
 
+def test_a_kernel_is_compiled_again_when_its_helper_changes(monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", "cache")
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    Path("script.py").write_text(
+        "from helper import FACTOR" + KERNEL.replace("2 * x", "FACTOR * x")
+    )
+    for factor in (2, 30):
+        Path("helper.py").write_text(f"FACTOR = {factor}")
+        assert output_of(sys.executable, "script.py").split()[0] == str(2 * factor)
+
+
 def block_caches(monkeypatch):
     """Nobody, not even root, can make a folder inside a plain file."""
     Path("blocked").touch()
